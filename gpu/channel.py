@@ -1,0 +1,70 @@
+"""Length-prefixed records on a socket, and a child process's end of one."""
+
+import select
+import socket
+import sys
+import threading
+from collections import deque
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, msgpack
+
+Incoming = TypeVar("Incoming")
+
+_PREFIX = 4
+_encode = msgpack.Encoder().encode
+
+
+def frame(message: Struct) -> bytes:
+    body = _encode(message)
+    return len(body).to_bytes(_PREFIX, "little") + body
+
+
+class Unframer(Generic[Incoming]):
+    def __init__(self, kinds: Any) -> None:
+        self._decode = msgpack.Decoder(kinds).decode
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[Incoming]:
+        buffer = self._buffer
+        buffer += data
+        messages = []
+        while len(buffer) >= (end := _PREFIX + int.from_bytes(buffer[:_PREFIX], "little")):
+            messages.append(self._decode(buffer[_PREFIX:end]))
+            del buffer[:end]
+        return messages
+
+
+class ParentChannel(Generic[Incoming]):
+    """The socket that the parent passed as the first argument. Its end is the child's end."""
+
+    def __init__(self, kinds: Any) -> None:
+        self._socket = socket.socket(fileno=int(sys.argv[1]))
+        self._poll = select.poll()
+        self._poll.register(self._socket, select.POLLIN)
+        self._unframer = Unframer[Incoming](kinds)
+        self._sending = threading.Lock()
+        self._unread: deque[Incoming] = deque()
+
+    def send(self, message: Struct) -> None:
+        with self._sending:
+            self._socket.sendall(frame(message))
+
+    def receive(self) -> Incoming:
+        while not self._unread:
+            self._read()
+        return self._unread.popleft()
+
+    def receive_all(self, timeout: float) -> list[Incoming]:
+        """What has come, after waiting at most `timeout` seconds for anything at all."""
+        if self._poll.poll(0 if self._unread else timeout * 1000):
+            self._read()
+        messages = list(self._unread)
+        self._unread.clear()
+        return messages
+
+    def _read(self) -> None:
+        data = self._socket.recv(1 << 16)
+        if not data:
+            raise ConnectionResetError("the parent process is gone")
+        self._unread += self._unframer.feed(data)

@@ -1,0 +1,68 @@
+"""Compiled kernels on disk, by compiler version, architecture and the sources' digest."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Protocol
+
+from gpu.cuda.units import SOURCE_DIR, Unit
+
+log = logging.getLogger("sortyard.worker")
+
+_CHECKSUM_BYTES = sha256().digest_size
+_MAX_COMPILERS = 16
+
+
+class Compiler(Protocol):
+    identity: str
+
+    def compile(self, unit: Unit) -> bytes: ...
+
+
+def build(units: list[Unit], compiler: Compiler, cache_dir: Path) -> list[bytes]:
+    sources = sha256(b"".join(path.read_bytes() for path in sorted(SOURCE_DIR.glob("*.cu*"))))
+    folder = cache_dir / f"{compiler.identity}-{sources.hexdigest()[:16]}"
+    paths = [folder / _file_name(unit) for unit in units]
+    images = [_read(path) for path in paths]
+    missing = [position for position, image in enumerate(images) if not image]
+    if not missing:
+        return images
+    log.info("compiling %d kernel files into %s", len(missing), folder)
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_COMPILERS)) as pool:
+        compiled = pool.map(compiler.compile, [units[position] for position in missing])
+        for position, image in zip(missing, compiled, strict=True):
+            images[position] = image
+    try:
+        for position in missing:
+            _write(paths[position], images[position])
+    except OSError as error:
+        log.warning("kernels will be compiled at every start; set SORTYARD_CACHE_DIR: %s", error)
+    return images
+
+
+def _file_name(unit: Unit) -> str:
+    return "-".join([Path(unit.source).stem, *map(str, unit.macros.values())]) + ".cubin"
+
+
+def _checksum(path: Path, image: bytes) -> bytes:
+    return sha256(path.name.encode() + image).digest()
+
+
+def _read(path: Path) -> bytes:
+    """Empty for an entry that is absent or damaged."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return b""
+    image = stored[_CHECKSUM_BYTES:]
+    return image if stored[:_CHECKSUM_BYTES] == _checksum(path, image) else b""
+
+
+def _write(path: Path, image: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(_checksum(path, image) + image)
+    os.replace(file.name, path)

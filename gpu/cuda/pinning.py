@@ -1,0 +1,67 @@
+"""Copies between the arena and the card, pinning arena pages the first time they are used."""
+
+import ctypes
+import logging
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from mmap import PAGESIZE, mmap
+
+from gpu.cuda.card import Driver
+from gpu.errors import DeviceError
+from gpu.memory.units import MIB, round_up
+
+log = logging.getLogger("sortyard.worker")
+
+# Below this, a pageable copy is over before pinning would be.
+_WORTH_PINNING = MIB // 4
+# Pins are released whole, so they are kept small.
+_LARGEST_PIN = 64 * MIB
+
+
+class PinnedArena:
+    def __init__(self, driver: Driver, arena: mmap) -> None:
+        self._driver = driver
+        self._base = ctypes.addressof(ctypes.c_char.from_buffer(arena))
+        self._starts: list[int] = []
+        self._stops: list[int] = []
+        self._warned = False
+
+    def copy_in(self, device: int, offset: int, size: int) -> None:
+        for start, stop in self._pieces(offset, offset + size):
+            self._driver.copy_in(device + start - offset, self._base + start, stop - start)
+
+    def copy_out(self, offset: int, device: int, size: int) -> None:
+        for start, stop in self._pieces(offset, offset + size):
+            self._driver.copy_out(self._base + start, device + start - offset, stop - start)
+
+    def unpin(self, start: int, stop: int) -> None:
+        touched = slice(bisect_right(self._stops, start), bisect_left(self._starts, stop))
+        for pin in self._starts[touched]:
+            self._driver.unpin(self._base + pin)
+        del self._starts[touched], self._stops[touched]
+
+    def _pieces(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """One copy may not cross the edge of a pin. Each piece moves while the next is pinned."""
+        while start < stop:
+            position = bisect_right(self._stops, start)
+            next_pin = self._starts[position] if position < len(self._starts) else stop
+            if next_pin <= start:
+                end = min(stop, self._stops[position])
+            else:
+                end = min(stop, next_pin, start - start % PAGESIZE + _LARGEST_PIN)
+                if end - start >= _WORTH_PINNING:
+                    self._pin(position, start - start % PAGESIZE, round_up(end, PAGESIZE))
+            yield start, end
+            start = end
+
+    def _pin(self, position: int, start: int, stop: int) -> None:
+        try:
+            self._driver.pin(self._base + start, stop - start)
+        except (MemoryError, DeviceError) as error:
+            # Pageable copies are slower but as right. A broken context fails the copy as well.
+            if not self._warned:
+                log.warning("host memory could not be pinned, so copies are slower: %s", error)
+            self._warned = True
+        else:
+            self._starts.insert(position, start)
+            self._stops.insert(position, stop)

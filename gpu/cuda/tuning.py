@@ -1,0 +1,59 @@
+"""Block and tile sizes, from the device's limits and what measured best on Hopper."""
+
+from msgspec import Struct
+
+from gpu.memory.units import KIB
+
+BINS = 256
+SCAN_THREADS = 256
+SCAN_ITEMS = 16
+
+# Larger tiles mean longer runs in each store; these are the largest that 64 registers hold.
+_PASS_ITEMS_BY_PAYLOAD_AND_KEY = {
+    0: {1: 20, 2: 20, 4: 20, 8: 12},
+    4: {1: 16, 2: 16, 4: 16, 8: 12},
+    8: {1: 12, 2: 12, 4: 12, 8: 10},
+}
+_BLOCK_SORT_ITEMS = 16
+_STATIC_SHARED_BYTES = 3 * KIB
+
+
+class Tuning(Struct, frozen=True):
+    arch: int  # 90 for sm_90
+    multiprocessors: int
+    max_threads: int  # in a block
+    max_shared_bytes: int  # in a block
+    # A radix pass takes this many tiles in a launch. It bounds the scratch and the counts.
+    tiles_per_launch: int = 1 << 16
+
+    @property
+    def threads(self) -> int:
+        return 512 if self.max_threads >= 512 else BINS
+
+    @property
+    def counter_bytes(self) -> int:
+        return self.threads // 32 * BINS * 4
+
+    def pass_items(self, key_bytes: int, payload_bytes: int) -> int:
+        wanted = _PASS_ITEMS_BY_PAYLOAD_AND_KEY[payload_bytes][key_bytes]
+        return self._items_that_fit(wanted, key_bytes + payload_bytes, 0)
+
+    def pass_tile(self, key_bytes: int, payload_bytes: int) -> int:
+        return self.threads * self.pass_items(key_bytes, payload_bytes)
+
+    def pass_shared_bytes(self, key_bytes: int, payload_bytes: int) -> int:
+        staging = self.pass_tile(key_bytes, payload_bytes) * (key_bytes + payload_bytes)
+        return max(staging, self.counter_bytes)
+
+    def block_sort_items(self, key_bytes: int) -> int:
+        return self._items_that_fit(_BLOCK_SORT_ITEMS, key_bytes + 2, self.counter_bytes)
+
+    def block_sort_tile(self, key_bytes: int) -> int:
+        return self.threads * self.block_sort_items(key_bytes)
+
+    def block_sort_shared_bytes(self, key_bytes: int) -> int:
+        return self.counter_bytes + self.block_sort_tile(key_bytes) * (key_bytes + 2)
+
+    def _items_that_fit(self, wanted: int, item_bytes: int, taken: int) -> int:
+        room = self.max_shared_bytes - _STATIC_SHARED_BYTES - taken
+        return min(wanted, room // (item_bytes * self.threads))

@@ -1,0 +1,31 @@
+"""Every way in which a job can fail inside the worker."""
+
+from typing import Literal
+
+Resource = Literal["device", "host", "disk"]
+
+
+class OutOfMemory(Exception):
+    """A budget, or the memory that is really free, is too small."""
+
+    def __init__(self, resource: Resource, required: int | None, available: int | None) -> None:
+        super().__init__(f"out of {resource} memory: need {required}, have {available}")
+        self.resource = resource
+        self.required = required
+        self.available = available
+
+
+class Overflow(Exception):
+    """An integer result does not fit its type; `index` is the first in the scan's direction."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(f"overflow at index {index}")
+        self.index = index
+
+
+class Cancelled(Exception):
+    """Nobody waits for the job any more."""
+
+
+class DeviceError(Exception):
+    """The device is missing, or can no longer be trusted by this process."""

@@ -1,0 +1,72 @@
+"""The one door to a back end's memory: the budget, then what is really free, then the call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from gpu.errors import OutOfMemory, Resource
+from gpu.memory.units import HEADROOM
+from gpu.planning import Need
+
+
+class MemorySource(Protocol):
+    resource: Resource  # what has run out when `free_bytes` is too few
+    keep_bytes: int  # the largest block worth keeping for the next job
+
+    def free_bytes(self) -> int: ...
+
+    def allocate(self, size: int) -> int:
+        """Returns an address, or raises MemoryError."""
+
+    def release(self, address: int) -> None: ...
+
+
+class CheckedAllocator:
+    """Lends one block at a time. A job takes all it needs at once, so nothing fragments."""
+
+    def __init__(self, source: MemorySource, limit: int) -> None:
+        self._source = source
+        self._address = 0
+        self.limit = limit
+        self.kept_bytes = 0
+        self.used_bytes = 0
+        self.peak_bytes = 0
+
+    @contextmanager
+    def lend(self, need: Need) -> Iterator[int]:
+        if need.device_bytes > self.limit:
+            raise OutOfMemory("device", need.device_bytes, self.limit)
+        overhead = need.device_bytes - need.block_bytes
+        if not need.block_bytes <= self.kept_bytes <= self.limit - overhead:
+            self.trim()
+            self._allocate(need)
+        self.used_bytes = need.device_bytes
+        self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+        try:
+            yield self._address
+        finally:
+            self.used_bytes = 0
+            if self.kept_bytes > self._source.keep_bytes:
+                self.trim()
+
+    def trim(self) -> None:
+        """Gives the kept block back."""
+        if self.kept_bytes:
+            self.kept_bytes = 0
+            self._source.release(self._address)
+
+    def available_bytes(self) -> int:
+        return max(0, min(self.limit, self._source.free_bytes() - HEADROOM))
+
+    def _allocate(self, need: Need) -> None:
+        available = self.available_bytes()
+        if need.device_bytes > available:
+            raise OutOfMemory(self._source.resource, need.device_bytes, available)
+        try:
+            self._address = self._source.allocate(need.block_bytes)
+        except MemoryError:
+            # Free memory is only advice: another process may have taken it since.
+            available = self.available_bytes()
+            known = available if available < need.device_bytes else None
+            raise OutOfMemory(self._source.resource, need.device_bytes, known) from None
+        self.kept_bytes = need.block_bytes

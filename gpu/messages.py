@@ -1,0 +1,81 @@
+"""The records that pass between the API process and the worker. Data stays in the arena."""
+
+from msgspec import Struct
+
+from gpu.errors import Resource
+from gpu.planning import Device
+from gpu.tasks import Scan, Sort
+
+
+class _Message(Struct, tag=True, array_like=True):
+    pass
+
+
+class Start(_Message):
+    device: str
+    arena_fd: int
+    cache_dir: str
+    debug_sync: bool
+    heartbeat_timeout: float
+
+
+class Job(_Message):
+    """Jobs run in the order sent, and each is answered before the next one starts."""
+
+    id: int
+    task: Sort | Scan
+    source: int
+    target: int
+    limit: int  # the device budget
+
+
+class Cancel(_Message):
+    id: int
+
+
+class Unpin(_Message):
+    id: int
+    spans: list[tuple[int, int]]
+
+
+class Ready(_Message):
+    device: Device
+
+
+class Heartbeat(_Message):
+    used_bytes: int
+
+
+class Unpinned(_Message):
+    id: int
+
+
+class Exhausted(_Message):
+    resource: Resource
+    required: int | None
+    available: int | None
+
+
+class Overflowed(_Message):
+    index: int
+
+
+class Abandoned(_Message):
+    """The job was cancelled."""
+
+
+class Finished(_Message):
+    id: int
+    failure: Exhausted | Overflowed | Abandoned | None
+    seconds: dict[str, float]  # by stage
+    peak_bytes: int
+
+
+class Dying(_Message):
+    """Last words, so that the cause of death is known outside the log."""
+
+    reason: str
+
+
+ToWorker = Start | Job | Cancel | Unpin
+FromWorker = Ready | Heartbeat | Unpinned | Finished | Dying

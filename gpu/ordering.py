@@ -1,0 +1,56 @@
+"""The order of keys, as a map from their bits to unsigned integers.
+
+The constants are worked out here once. `KeyOrder.encode` applies them with NumPy, and
+`key_order.cuh` on the card. Only integer arithmetic is used, so subnormals stay distinct.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu.tasks import SortKey
+
+
+class KeyOrder(NamedTuple):
+    width: int
+    is_float: bool
+    ceiling: int  # larger magnitudes are all one value: NaN for floats, true for bools
+    flip: int  # exclusive-or: puts negative integers first, and reverses a descending sort
+    bias: int  # added modulo 2^64: carries NaT from one end to the other
+
+    @property
+    def words(self) -> tuple[int, ...]:
+        """The fields of the kernels' `KeyOrder`."""
+        return self[2:]
+
+    def encode(self, bits: NDArray[Any]) -> NDArray[Any]:
+        word = np.dtype(f"u{self.width}").type
+        if self.is_float:
+            sign = word(1 << (8 * self.width - 1))
+            magnitude = bits & ~sign
+            codes: NDArray[Any] = np.where(bits >= sign, sign - magnitude, sign + magnitude)
+            codes[magnitude > self.ceiling] = ~word(0)
+        else:
+            codes = np.minimum(bits, word(self.ceiling))
+        codes ^= word(self.flip)
+        codes += word(self.bias)
+        return codes
+
+
+@lru_cache(maxsize=1024)
+def key_order(dtype: str, key: SortKey) -> KeyOrder:
+    kind, width = np.dtype(dtype).kind, np.dtype(dtype).itemsize
+    ones = (1 << 8 * width) - 1
+    ceiling, flip, bias = ones, ones if key.descending else 0, 0
+    if kind == "f":
+        ceiling = int(np.array(np.inf, f"f{width}").view(f"u{width}"))
+    elif kind == "b":
+        ceiling = 1
+    elif kind in "imM":
+        flip ^= ones // 2 + 1
+    # NaT is the smallest int64: first when ascending, last when descending.
+    if kind in "mM" and key.nulls_first == key.descending:
+        bias = 1 if key.descending else ones
+    return KeyOrder(width, kind == "f", ceiling, flip, bias)

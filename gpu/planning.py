@@ -1,0 +1,48 @@
+"""How much device memory a task takes. Needs no device, so the API process plans by itself."""
+
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from gpu.cpu import footprint
+from gpu.cuda import layout
+from gpu.cuda.tuning import Tuning
+from gpu.memory.units import MIB, round_up
+from gpu.tasks import Sort, Task
+
+# The driver hands out device memory in pages of this size.
+_DEVICE_PAGE = 2 * MIB
+# Pinned host pages get page-table entries on the card: 8 bytes for 4 KiB, here doubled.
+_HOST_BYTES_PER_TABLE_BYTE = 256
+
+
+class Device(Struct, frozen=True):
+    """The size model that a worker reports when it is ready."""
+
+    kind: Literal["cuda", "cpu"]
+    name: str
+    memory_bytes: int  # the most that jobs could ever have
+    integrated: bool = False  # a GPU that uses the host's memory
+    tuning: Tuning | None = None
+
+
+class Need(NamedTuple):
+    block_bytes: int  # the one allocation that holds all the job's buffers and scratch
+    device_bytes: int  # what it costs the device
+
+
+@lru_cache(maxsize=4096)
+def need(task: Task, device: Device) -> Need:
+    if task.count == 0:
+        return Need(0, 0)
+    if device.tuning is None:
+        working = footprint.working_bytes(task)
+        return Need(working, working)
+    block = round_up(layout.of(task, device.tuning).size, _DEVICE_PAGE)
+    tables = (task.input_bytes + task.output_bytes) // _HOST_BYTES_PER_TABLE_BYTE
+    return Need(block, block + round_up(tables + 1, _DEVICE_PAGE))
+
+
+def algorithm(task: Task) -> str:
+    return "radix" if isinstance(task, Sort) else "scan"

@@ -1,0 +1,155 @@
+"""The worker process: the only one that touches the device.
+
+Any failure that it does not expect ends the process, since a fresh one is the only cure for a
+broken CUDA context. The supervisor starts the next.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from mmap import mmap
+from pathlib import Path
+
+from gpu import messages as m
+from gpu.backend import Backend, Stage, open_backend
+from gpu.channel import ParentChannel
+from gpu.child import become_child
+from gpu.errors import Cancelled, DeviceError, OutOfMemory, Overflow
+from gpu.executor import Executor
+from gpu.memory.units import MIB
+
+log = logging.getLogger("sortyard.worker")
+
+_IDLE_SECONDS = 1.0  # between probes; also how long a large block is kept for the next job
+_SMALL_BLOCK = 4 * MIB
+_POLL_SECONDS = 0.005
+_START_SECONDS = 600.0
+# Rates that no working machine falls below. A step that takes longer has hung.
+_SLOWEST_BYTES_PER_SECOND = {"cuda": 100e6, "cpu": 1e6}
+
+
+class Pulse:
+    """Beats for as long as the main thread keeps the deadlines that it sets itself."""
+
+    def __init__(self, channel: ParentChannel[m.ToWorker], timeout: float) -> None:
+        self._channel = channel
+        self._interval = min(0.25, timeout / 4)
+        self.used_bytes: Callable[[], int] = int
+        self.allow(_START_SECONDS)
+        threading.Thread(target=self._beat, daemon=True).start()
+
+    def allow(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+
+    def _beat(self) -> None:
+        parent = os.getppid()
+        with suppress(OSError):
+            while os.getppid() == parent:
+                if time.monotonic() < self._deadline + self._interval:
+                    self._channel.send(m.Heartbeat(self.used_bytes()))
+                time.sleep(self._interval)
+        os._exit(0)  # even if the main thread is stuck, an orphan must not hold the card
+
+
+class Worker:
+    def __init__(self, channel: ParentChannel[m.ToWorker], backend: Backend, pulse: Pulse) -> None:
+        self._channel = channel
+        self._backend = backend
+        self._pulse = pulse
+        self._executor = Executor(backend)
+        self._jobs: deque[m.Job] = deque()  # the first one is running
+        self._cancelled: set[int] = set()
+        self._last_poll = 0.0
+        pulse.used_bytes = lambda: self._executor.allocator.used_bytes
+
+    def serve(self) -> None:
+        self._channel.send(m.Ready(self._backend.device))
+        while True:
+            self._pulse.allow(_IDLE_SECONDS)
+            if not self._read_messages(_IDLE_SECONDS):
+                self._rest()
+            while self._jobs:
+                self._channel.send(self._run(self._jobs[0]))
+                self._cancelled.discard(self._jobs.popleft().id)
+
+    def _rest(self) -> None:
+        if self._executor.allocator.kept_bytes > _SMALL_BLOCK:
+            self._executor.allocator.trim()
+        self._backend.probe()
+
+    def _read_messages(self, timeout: float) -> bool:
+        messages = self._channel.receive_all(timeout)
+        for message in messages:
+            if isinstance(message, m.Job):
+                self._jobs.append(message)
+            elif isinstance(message, m.Cancel):
+                self._cancelled.update(job.id for job in self._jobs if job.id == message.id)
+            elif isinstance(message, m.Unpin):
+                for start, stop in message.spans:
+                    self._allow_for(stop - start)
+                    self._backend.unpin(start, stop)
+                self._channel.send(m.Unpinned(message.id))
+        self._last_poll = time.perf_counter()
+        return bool(messages)
+
+    def _allow_for(self, size: int) -> None:
+        self._pulse.allow(size / _SLOWEST_BYTES_PER_SECOND[self._backend.device.kind])
+
+    def _run(self, job: m.Job) -> m.Finished:
+        size = job.task.input_bytes + job.task.output_bytes
+        seconds: dict[str, float] = {}
+        stage, since = "allocate", time.perf_counter()
+
+        def account(next_stage: str) -> None:
+            nonlocal stage, since
+            now = time.perf_counter()
+            seconds[stage] = seconds.get(stage, 0.0) + now - since
+            stage, since = next_stage, now
+
+        def step(next_stage: Stage) -> None:
+            account(next_stage)
+            if since - self._last_poll > _POLL_SECONDS:
+                self._read_messages(0)
+            if job.id in self._cancelled:
+                raise Cancelled
+            self._allow_for(size)
+
+        failure: m.Exhausted | m.Overflowed | m.Abandoned | None = None
+        try:
+            self._allow_for(size)
+            self._executor.execute(job, step)
+        except OutOfMemory as error:
+            failure = m.Exhausted(error.resource, error.required, error.available)
+        except Overflow as error:
+            failure = m.Overflowed(error.index)
+        except Cancelled:
+            failure = m.Abandoned()
+        account(stage)
+        return m.Finished(job.id, failure, seconds, self._executor.allocator.peak_bytes)
+
+
+def main(opener: Callable[[str, mmap, Path, bool], Backend] = open_backend) -> None:
+    become_child()
+    channel = ParentChannel[m.ToWorker](m.ToWorker)
+    try:
+        start = channel.receive()
+        assert isinstance(start, m.Start)
+        pulse = Pulse(channel, start.heartbeat_timeout)
+        backend = opener(start.device, mmap(start.arena_fd, 0), Path(start.cache_dir), start.debug_sync)
+        Worker(channel, backend, pulse).serve()
+    except ConnectionError:
+        os._exit(0)
+    except Exception as error:
+        if not isinstance(error, DeviceError):
+            log.exception("the worker failed")
+        with suppress(OSError):
+            channel.send(m.Dying(str(error) or repr(error)))
+        os._exit(1)  # CUDA's exit handlers can hang on a broken context
+
+
+if __name__ == "__main__":
+    main()
