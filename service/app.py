@@ -1,0 +1,54 @@
+"""Puts the routes on a runtime."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request, Response
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from service.errors import Problem, quote
+from service.gate import ASSETS, Gate
+from service.openapi import declare_api_key
+from service.routes import compute, health
+from service.runtime import Runtime
+from sortyard import __version__
+
+
+def build_app(runtime: Runtime, wait_for_worker: bool) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with runtime.running():
+            if wait_for_worker:
+                started = asyncio.create_task(runtime.started.wait())
+                await asyncio.wait([started, runtime.supervision], return_when=asyncio.FIRST_COMPLETED)
+                if started.cancel():
+                    await runtime.supervision
+            yield
+
+    # The page's scripts are served from here, since GPU hosts often cannot reach a CDN.
+    app = FastAPIOffline(
+        title="Sortyard",
+        summary="Sort and scan on the GPU. The body is the data and the query holds the options.",
+        version=__version__,
+        lifespan=lifespan,
+        redoc_url=None,
+        static_url=ASSETS,
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+    )
+    compute.add_routes(app, runtime)
+    health.add_routes(app, runtime)
+    declare_api_key(app)
+    app.add_exception_handler(HTTPException, _routing_problem)
+    app.add_middleware(Gate, runtime=runtime)
+    return app
+
+
+async def _routing_problem(request: Request, error: Exception) -> Response:
+    path = quote(request.scope["path"])
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        problem = Problem("method_not_allowed", f"{path} does not take {request.method}. See /docs.")
+        problem.headers |= error.headers or {}
+        raise problem
+    raise Problem("not_found", f"There is nothing at {path}. See /docs for the routes.")

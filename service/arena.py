@@ -1,0 +1,260 @@
+"""Host memory for data, shared with the child processes and counted against one budget.
+
+The arena is one sparse memfd, so a job is just offsets, and /dev/shm's size does not matter.
+Pages are reserved before use, since touching one that cannot be had is SIGBUS. Freed pages stay
+warm for the next job, because faulting and pinning them costs far more than sorting them.
+"""
+
+import asyncio
+import errno
+import mmap
+import os
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from gpu.memory.host import HostMemory
+from gpu.memory.units import HEADROOM, MIB, round_up
+from service.errors import Problem, out_of_memory
+from service.spans import Span, Spans
+
+T = TypeVar("T")
+
+# Address space is free, and plenty of it keeps fragmentation from refusing what the budget allows.
+_SPACE_PER_BYTE = 4
+_WARM_SECONDS = 60.0
+
+
+def pages(size: int) -> int:
+    return round_up(size, mmap.PAGESIZE)
+
+
+class Lease:
+    """A share of the budget, returned when the last holder releases it."""
+
+    def __init__(self, arena: "Arena", size: int, offset: int = 0, mapped: bool = False) -> None:
+        self._arena = arena
+        self._holders = 1
+        self.size = size
+        self.offset = offset
+        self.mapped = mapped  # else it stands for memory that a helper allocates by itself
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    @property
+    def view(self) -> memoryview:
+        return self._arena.view[self.offset : self.offset + self.size]
+
+    def retain(self) -> Self:
+        self._holders += 1
+        return self
+
+    def release(self) -> None:
+        self._holders -= 1
+        if not self._holders:
+            self._arena.shrink(self, 0)
+
+
+def hold_until(done: asyncio.Future[Any], *leases: Lease) -> None:
+    """Keeps memory from being reused while a thread or process may still touch it."""
+    for lease in leases:
+        lease.retain()
+
+    def release(_: object) -> None:
+        for lease in leases:
+            lease.release()
+
+    done.add_done_callback(release)
+
+
+async def in_thread(work: Callable[[], T], *leases: Lease, pool: Executor | None = None) -> T:
+    done = asyncio.get_running_loop().run_in_executor(pool, work)
+    done.add_done_callback(lambda _: done.cancelled() or done.exception())  # nobody may be waiting
+    hold_until(done, *leases)
+    return await asyncio.shield(done)
+
+
+class Arena:
+    def __init__(self, host: HostMemory, unpin: Callable[[list[Span]], Awaitable[None]]) -> None:
+        self._host = host
+        self._unpin = unpin
+        space = pages(host.total_bytes() * _SPACE_PER_BYTE)
+        self.fd = os.memfd_create("sortyard-arena")
+        os.ftruncate(self.fd, space)
+        self._map = mmap.mmap(self.fd, space)
+        self.view = memoryview(self._map)
+        self._free = Spans((0, space))
+        self._warm = Spans()  # free, with its pages still there
+        self._cold = Spans()  # leased, with no pages yet
+        # One change of size at a time, so that each sees the free memory that the last one left.
+        self._resizing = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "arena")
+        self._spare_bytes = 0  # warm bytes that nobody has needed since `_spare_since`
+        self._spare_since = time.monotonic()
+        self.limit = 0
+        self.used_bytes = 0
+        self.peak_bytes = 0
+
+    async def lease(self, *sizes: int) -> list[Lease]:
+        """All of them or none, at once: half-admitted jobs that wait for the rest could deadlock."""
+        self._admit(sum(map(pages, sizes)))
+        leases: list[Lease] = []
+        try:
+            for size in sizes:
+                leases.append(self._place(size))
+            if self._cold.size:
+                await self._settle(self._back(leases), leases)
+        except BaseException:
+            for lease in leases:
+                lease.release()
+            raise
+        return leases
+
+    async def charge(self, size: int) -> Lease:
+        """Counts memory that a helper is about to allocate outside the arena."""
+        self._admit(pages(size))
+        lease = Lease(self, size)
+        self._count(pages(size))
+        try:
+            await self._settle(self._make_room(size), [lease])
+        except BaseException:
+            lease.release()
+            raise
+        return lease
+
+    async def grow(self, lease: Lease, size: int) -> None:
+        """Extends a lease that has one holder, moving its bytes if a neighbour is in the way."""
+        end, more = lease.offset + pages(lease.size), pages(size) - pages(lease.size)
+        if lease.size and not self._free.gaps(end, end + more):
+            self._admit(more, held=pages(lease.size))
+            self._claim(end, end + more)
+            lease.size = size
+            await self._settle(self._back([lease]), [lease])
+            return
+        if pages(size) > self.limit:
+            raise self._refusal(pages(size), 0)
+        [moved] = await self.lease(size)
+        with moved:
+            target, source = np.asarray(moved.view[: lease.size]), np.asarray(lease.view)
+            await in_thread(lambda: np.copyto(target, source), lease, moved)
+            lease.offset, moved.offset = moved.offset, lease.offset
+            lease.size, moved.size = moved.size, lease.size
+
+    def shrink(self, lease: Lease, size: int) -> None:
+        start, stop = lease.offset + pages(size), lease.offset + pages(lease.size)
+        lease.size = size
+        self.used_bytes -= stop - start
+        if lease.mapped:
+            self._free.add(start, stop)
+            for span in self._cold.gaps(start, stop):
+                self._warm.add(*span)
+            if self._cold.size:
+                self._cold.remove(start, stop)
+
+    async def release_spare(self) -> None:
+        """Call now and then: returns the warm pages that have long gone unused."""
+        if time.monotonic() - self._spare_since >= _WARM_SECONDS:
+            async with self._resizing:
+                await self._evict(self._spare_bytes)
+            self._spare_bytes, self._spare_since = self._warm.size, time.monotonic()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._map.madvise(mmap.MADV_REMOVE)
+        os.close(self.fd)
+
+    def _admit(self, size: int, held: int = 0) -> None:
+        if self.used_bytes + size > self.limit:
+            raise self._refusal(size, held)
+
+    def _refusal(self, size: int, held: int) -> Problem:
+        if size + held > self.limit:
+            return out_of_memory("host", size + held, self.limit, retryable=False)
+        return out_of_memory("host", size + held, self.limit - self.used_bytes + held, retryable=True)
+
+    def _count(self, size: int) -> None:
+        self.used_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+
+    def _place(self, size: int) -> Lease:
+        offset = self._free.first_fit(pages(size))
+        if offset is None:
+            raise out_of_memory("host", size, None, retryable=True)
+        self._claim(offset, offset + pages(size))
+        return Lease(self, size, offset, mapped=True)
+
+    def _claim(self, start: int, stop: int) -> None:
+        for span in self._warm.gaps(start, stop):
+            self._cold.add(*span)
+        self._free.remove(start, stop)
+        self._warm.remove(start, stop)
+        self._spare_bytes = min(self._spare_bytes, self._warm.size)
+        self._count(stop - start)
+
+    async def _settle(self, change: Awaitable[None], leases: list[Lease]) -> None:
+        """A change of size runs to its end, even if its caller is cancelled."""
+        done = asyncio.ensure_future(change)
+        done.add_done_callback(lambda _: done.cancelled() or done.exception())
+        hold_until(done, *leases)
+        await asyncio.shield(done)
+
+    async def _back(self, leases: list[Lease]) -> None:
+        ranges = [(lease.offset, lease.offset + pages(lease.size)) for lease in leases]
+        cold = [span for whole in ranges for span in Spans(*self._cold.gaps(*whole)).gaps(*whole)]
+        if not cold:
+            return
+        async with self._resizing:
+            await self._free_up(sum(stop - start for start, stop in cold))
+            for start, stop in cold:
+                await self._in_own_thread(self._reserve_pages, start, stop)
+                self._cold.remove(start, stop)
+
+    async def _make_room(self, size: int) -> None:
+        async with self._resizing:
+            await self._free_up(size)
+
+    async def _free_up(self, size: int) -> None:
+        await self._evict(self.used_bytes + self._warm.size - self.limit)
+        shortfall = size + HEADROOM - await self._in_own_thread(self._host.free_bytes)
+        if shortfall > 0:
+            await self._evict(pages(shortfall + MIB))
+            available = max(0, await self._in_own_thread(self._host.free_bytes) - HEADROOM)
+            if size > available:
+                raise out_of_memory("host", size, available, retryable=True)
+
+    async def _evict(self, size: int) -> None:
+        spans = self._warm.highest(size)
+        if not spans:
+            return
+        for span in spans:
+            self._warm.remove(*span)
+            self._free.remove(*span)
+        # A pin that outlived its pages would have the card copy to memory that nobody else sees.
+        await self._unpin(spans)
+        for start, stop in spans:
+            await self._in_own_thread(self._return_pages, start, stop)
+            self._free.add(start, stop)
+
+    def _in_own_thread(self, work: Callable[..., T], *args: int) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, work, *args)
+
+    def _reserve_pages(self, start: int, stop: int) -> None:
+        try:
+            os.posix_fallocate(self.fd, start, stop - start)
+        except OSError as error:
+            if error.errno not in (errno.ENOMEM, errno.ENOSPC):
+                raise
+            raise out_of_memory("host", stop - start, None, retryable=True) from None
+
+    def _return_pages(self, start: int, stop: int) -> None:
+        # `madvise` keeps the GIL, so it gets a little at a time.
+        for offset in range(start, stop, 4 * MIB):
+            self._map.madvise(mmap.MADV_REMOVE, offset, min(4 * MIB, stop - offset))
+            time.sleep(0)

@@ -1,0 +1,93 @@
+"""Every error that a caller can get."""
+
+import json
+from http import HTTPStatus
+from typing import Any
+
+from gpu.errors import Resource
+
+STATUSES = {
+    "malformed_input": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "upload_timeout": 408,
+    "conflict": 409,
+    "too_large": 413,
+    "unsupported_format": 415,
+    "invalid_option": 422,
+    "unsupported_type": 422,
+    "ambiguous_input": 422,
+    "overflow": 422,
+    "worker_crashed": 500,
+    "internal": 500,
+    "queue_full": 503,
+    "not_ready": 503,
+    "timeout": 504,
+    "out_of_memory": 507,
+}
+MEDIA_TYPE = "application/problem+json"
+
+
+class Problem(Exception):
+    """`detail` names the cause and the remedy; `fields` join it in the RFC 9457 body."""
+
+    def __init__(self, code: str, detail: str, **fields: Any) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.status = STATUSES[code]
+        self.detail = detail
+        self.fields = fields
+        self.headers: dict[str, str] = {}
+        if self.status == 503 or fields.get("retryable"):
+            self.headers["Retry-After"] = "1"
+        if self.status == 401:
+            self.headers["WWW-Authenticate"] = "Bearer"
+
+    def body(self) -> bytes:
+        head = {"type": "about:blank", "title": HTTPStatus(self.status).phrase, "status": self.status}
+        return json.dumps(head | {"code": self.code, "detail": self.detail} | self.fields).encode()
+
+
+class ClientGone(Exception):
+    """The caller disconnected, so there is nobody to answer."""
+
+
+class StartupError(Exception):
+    """The service cannot start as it is set up."""
+
+
+def out_of_memory(
+    resource: Resource,
+    required: int | None,
+    available: int | None,
+    *,
+    retryable: bool,
+    max_items: int | None = None,
+) -> Problem:
+    what = "disk space" if resource == "disk" else f"{resource} memory"
+    detail = f"The request ran out of {what}."
+    if required is not None and available is not None:
+        detail = f"The request needs {required:,} bytes of {what} and {available:,} are available."
+    setting = "SORTYARD_DISK_LIMIT" if resource == "disk" else f"SORTYARD_{resource.upper()}_MEMORY_LIMIT"
+    smaller = f"at most {max_items:,} items" if max_items else "less data"
+    if retryable:
+        detail += f" Others hold the rest for now: try again, or send {smaller}."
+    else:
+        detail += f" Send {smaller}, or raise {setting} if the machine has more."
+    return Problem(
+        "out_of_memory",
+        detail,
+        resource=resource,
+        required_bytes=required,
+        available_bytes=available,
+        max_items=max_items,
+        retryable=retryable,
+    )
+
+
+def quote(value: object) -> str:
+    """A caller's value, safe and short enough to repeat in a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,58 @@
+"""The formats that need real decoding, behind one interface. Raw and .npy data need none."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from gpu.memory.units import MIB
+from service.formats import json_writer, npz
+from service.formats.buffer_file import BufferFile
+from service.formats.json_reader import JsonReader
+from service.formats.media import Format
+from service.formats.schema import Schema
+
+ENCODED_FORMATS = ("json", "npz")
+
+
+class Reader(Protocol):
+    schema: Schema
+
+    def fill(self, arena: memoryview, base: int) -> None:
+        """Writes the columns, packed as the schema says."""
+
+
+class Encoding(Struct, frozen=True):
+    format: Format
+    schema: Schema
+    base: int
+    words: tuple[int, ...]  # where each column's words are: they stay with the input
+    target: int
+
+
+def reading_bytes(format: Format, body: memoryview) -> int:
+    return (JsonReader if format == "json" else npz.NpzReader).working_bytes(body)
+
+
+def open_reader(format: Format, body: memoryview, dtype: str | None) -> Reader:
+    return JsonReader(body, dtype) if format == "json" else npz.NpzReader(body)
+
+
+def size_bound(format: Format, schema: Schema) -> int:
+    return json_writer.size_bound(schema) if format == "json" else npz.size_bound(schema)
+
+
+def writing_bytes(format: Format, schema: Schema) -> int:
+    return json_writer.working_bytes(schema) if format == "json" else 4 * MIB
+
+
+def encode(job: Encoding, arena: memoryview) -> int:
+    """Returns the number of bytes written."""
+    out = BufferFile(arena[job.target : job.target + size_bound(job.format, job.schema)])
+    if job.format == "json":
+        places = job.schema.places(job.base)
+        for position, words in enumerate(job.words[: len(places)]):
+            places[position] = places[position]._replace(words=words)
+        json_writer.write(job.schema, arena, places, out)
+    else:
+        npz.write(job.schema, arena, job.base, out)
+    return out.tell()

@@ -1,0 +1,103 @@
+"""JSON bodies: a list, nested lists of equal length, or an object of lists."""
+
+import json
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from gpu.memory.units import MIB
+from service.errors import Problem, quote
+from service.formats.json_values import Typed, to_column
+from service.formats.schema import MAX_COLUMNS, MAX_RANK, Schema
+
+MAX_BYTES = 256 * MIB
+
+# Upper bounds on the Python objects behind each of these characters.
+_COSTS = {b",": 96, b'"': 160, b"[": 128, b"{": 320, b":": 192}
+_TOO_DEEP = f"The JSON is nested more than {MAX_RANK} levels deep. Send a flatter list."
+
+
+class JsonReader:
+    @staticmethod
+    def working_bytes(body: memoryview) -> int:
+        total = 8 * MIB
+        for start in range(0, len(body), MIB):
+            chunk = bytes(body[start : start + MIB])
+            total += sum(cost * chunk.count(mark) for mark, cost in _COSTS.items())
+        # One wide character, even an escaped one, makes Python use four bytes for all its neighbours.
+        return total + 12 * len(body)
+
+    def __init__(self, body: memoryview, dtype: str | None) -> None:
+        document = _parse(bytes(body))
+        self._columns: list[Typed]
+        if isinstance(document, list):
+            shape, items = _flatten(document)
+            self._columns = [to_column("values", items, dtype)]
+            self.schema = Schema("array", shape, (self._columns[0].column,))
+        elif isinstance(document, dict):
+            rows = _check_table(document, dtype)
+            self._columns = [_table_column(name, items) for name, items in document.items()]
+            self.schema = Schema("table", (rows,), tuple(typed.column for typed in self._columns))
+        else:
+            raise Problem("unsupported_type", "The JSON is a single value. Send a list, or an object of lists.")
+
+    def fill(self, arena: memoryview, base: int) -> None:
+        for typed, place in zip(self._columns, self.schema.places(base), strict=True):
+            arena[place.values : place.nulls] = typed.values.view(np.uint8).data
+            if typed.nulls is not None:
+                arena[place.nulls : place.nulls + typed.nulls.size] = typed.nulls.view(np.uint8).data
+            arena[place.words : place.words + len(typed.words)] = typed.words
+
+
+def _parse(text: bytes) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_duplicates)
+    except RecursionError:
+        raise Problem("malformed_input", _TOO_DEEP) from None
+    except ValueError as error:
+        raise Problem("malformed_input", f"The body is not valid JSON: {error}. Correct it there.") from None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in found:
+            raise Problem("ambiguous_input", f"The name {quote(name)} appears twice in one object. Rename one.")
+        found[name] = value
+    return found
+
+
+def _flatten(items: list[Any]) -> tuple[tuple[int, ...], list[Any]]:
+    shape = [len(items)]
+    while items and all(type(item) is list for item in items):
+        if len(shape) == MAX_RANK:
+            raise Problem("malformed_input", _TOO_DEEP)
+        if len(set(map(len, items))) > 1:
+            raise Problem("unsupported_type", "The rows differ in length. Send rows of one length, or a flat list.")
+        shape.append(len(items[0]))
+        items = list(chain.from_iterable(items))
+    return tuple(shape), items
+
+
+def _check_table(table: dict[str, Any], dtype: str | None) -> int:
+    if dtype:
+        raise Problem("invalid_option", "dtype is for arrays, and the body is a table. Leave it out.")
+    if not 0 < len(table) <= MAX_COLUMNS:
+        raise Problem("unsupported_type", f"A table needs from 1 to {MAX_COLUMNS} columns.")
+    for name, items in table.items():
+        if not isinstance(items, list):
+            raise Problem("unsupported_type", f"{quote(name)} is not a list. A table is an object of lists.")
+        if name != name.encode(errors="replace").decode():
+            raise Problem("malformed_input", f"The name {quote(name)} is not valid Unicode. Rename it.")
+    lengths = {name: len(items) for name, items in table.items()}
+    if len(set(lengths.values())) > 1:
+        raise Problem("unsupported_type", f"A table's columns must have one length, not {quote(lengths)}.")
+    return max(lengths.values())
+
+
+def _table_column(name: str, items: list[Any]) -> Typed:
+    try:
+        return to_column(name, items, None)
+    except Problem as problem:
+        raise Problem(problem.code, f"Column {quote(name)}: {problem.detail}", **problem.fields) from None

@@ -1,0 +1,88 @@
+"""Which format a body is in, and which one the answer should take."""
+
+import json
+import re
+from functools import lru_cache
+from typing import Literal
+
+from service.errors import Problem, quote
+
+Format = Literal["json", "npy", "npz", "raw"]
+
+MEDIA_TYPES: dict[Format, str] = {
+    "json": "application/json",
+    "npy": "application/x-npy",
+    "npz": "application/x-npz",
+    "raw": "application/octet-stream",
+}
+NPY_MAGIC = b"\x93NUMPY"
+SNIFF_BYTES = 256
+
+_FORM = "application/x-www-form-urlencoded"  # what `curl -d` sends
+_GENERIC = ("", _FORM, "text/plain", MEDIA_TYPES["raw"])
+_BY_MEDIA_TYPE = {media_type: name for name, media_type in MEDIA_TYPES.items()}
+_HARMLESS_IN_ACCEPT = ("*/*", "application/*")
+_SEND_INSTEAD = "Send JSON, .npy, .npz, or raw bytes with dtype."
+
+
+def media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
+def declared_format(media: str, has_dtype: bool) -> Format | None:
+    """None if only the content can tell."""
+    if media in _GENERIC:
+        return "raw" if has_dtype else None
+    if media not in _BY_MEDIA_TYPE:
+        raise Problem("unsupported_format", f"Content-Type {quote(media)} is not supported. {_SEND_INSTEAD}")
+    return _BY_MEDIA_TYPE[media]
+
+
+def recognise(head: bytes, media: str) -> Format:
+    if head.startswith(NPY_MAGIC):
+        return "npy"
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "npz"
+    if not head:
+        raise Problem("malformed_input", f"The body is empty. {_SEND_INSTEAD}")
+    text = _as_text(head)
+    if text is not None and text.lstrip()[:1] in ("[", "{", ""):
+        return "json"
+    if text is not None and media == _FORM and not re.search("[\r\n]", text):
+        raise Problem(
+            "malformed_input",
+            "The body is not JSON and has no line breaks. curl -d strips them: use --data-binary, "
+            "and write a list as [3,1,2].",
+        )
+    raise Problem("unsupported_format", f"The body's format is not recognised. {_SEND_INSTEAD}")
+
+
+def check_really_raw(head: bytes, media: str) -> None:
+    if head.startswith(NPY_MAGIC):
+        raise Problem("ambiguous_input", "dtype means raw bytes, but the body is a .npy file. Leave out dtype.")
+    text = (_as_text(head) or "").strip() if media == _FORM else ""
+    if text.startswith("[") and (text.endswith("]") or len(head) >= SNIFF_BYTES):
+        raise Problem(
+            "ambiguous_input",
+            "dtype means raw bytes, but the body looks like a JSON list. "
+            "Send Content-Type: application/json, or application/octet-stream if it is raw.",
+        )
+
+
+def _as_text(head: bytes) -> str | None:
+    # The head may end inside a character.
+    text = head.decode(json.detect_encoding(head), "replace").rstrip("\ufffd")
+    return None if not text or re.search("[\x00-\x08\x0e-\x1f]", text) else text
+
+
+@lru_cache(maxsize=64)
+def accepted_formats(accept: str) -> tuple[Format | None, ...]:
+    """Best first. None stands for a wildcard; types that we never write are passed over."""
+    ranked: list[tuple[float, bool, Format | None]] = []
+    for entry in accept.split(","):
+        media = media_type(entry)
+        weight = re.search(r";\s*q=([01](\.\d*)?)", entry)
+        quality = float(weight[1]) if weight else 1.0
+        if quality and (media in _BY_MEDIA_TYPE or media in _HARMLESS_IN_ACCEPT):
+            ranked.append((quality, media in _BY_MEDIA_TYPE, _BY_MEDIA_TYPE.get(media)))
+    return tuple(name for *_, name in sorted(ranked, key=lambda rank: rank[:2], reverse=True))

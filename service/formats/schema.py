@@ -1,0 +1,100 @@
+"""What a body or an answer holds, and how that is packed in the arena."""
+
+import re
+from functools import lru_cache
+from math import prod
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from gpu.tasks import MASK, width
+from service.errors import Problem, quote
+
+MAX_RANK = 64  # NumPy's
+MAX_COLUMNS = 4096
+
+_NUMBER = r"bool|u?int(8|16|32|64)|float(16|32|64)|[<|=]?(b1|\?|[iu][1248]|f[248])"
+_TIME = r"(datetime64|timedelta64|[<=]?[mM]8)\[\d{0,6}(Y|M|W|D|h|m|s|ms|us|ns|ps|fs|as)\]"
+_TYPES = "bool, int8 to int64, uint8 to uint64, float16 to float64, or datetime64 or timedelta64 with a unit, as in [s]"
+
+
+class Words(Struct, frozen=True):
+    """The distinct texts of a column, as lines of JSON. The column holds their ranks."""
+
+    count: int
+    size: int
+    total: int  # bytes of JSON if every item is written out
+
+
+class Column(Struct, frozen=True):
+    name: str
+    dtype: str
+    nullable: bool = False
+    words: Words | None = None
+
+
+class Place(NamedTuple):
+    values: int
+    nulls: int
+    words: int
+
+
+class Schema(Struct, frozen=True):
+    """Packed as each column's values followed by its null mask, and then all the words."""
+
+    form: Literal["array", "table", "pairs"]
+    shape: tuple[int, ...]
+    columns: tuple[Column, ...]
+    fortran: bool = False
+
+    @property
+    def count(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        """The columns as a task sees them, with null masks as columns of their own."""
+        return tuple(dtype for c in self.columns for dtype in (c.dtype, MASK)[: 1 + c.nullable])
+
+    @property
+    def item_bytes(self) -> int:
+        return sum(width(column.dtype) + column.nullable for column in self.columns)
+
+    @property
+    def size(self) -> int:
+        return self.count * self.item_bytes + sum(c.words.size for c in self.columns if c.words)
+
+    def places(self, base: int) -> list[Place]:
+        found, words = [], base + self.count * self.item_bytes
+        for column in self.columns:
+            nulls = base + self.count * width(column.dtype)
+            found.append(Place(base, nulls, words))
+            base = nulls + self.count * column.nullable
+            words += column.words.size if column.words else 0
+        return found
+
+
+def array_schema(dtype: str, shape: tuple[int, ...], fortran: bool = False) -> Schema:
+    is_transposed = fortran and sum(length > 1 for length in shape) > 1
+    return Schema("array", shape, (Column("values", dtype),), is_transposed)
+
+
+@lru_cache(maxsize=256)
+def parse_dtype(name: str) -> str:
+    if not re.fullmatch(f"{_NUMBER}|{_TIME}", name, re.ASCII) or re.search(r"\[0", name):
+        raise Problem("unsupported_type", f"The type {quote(name)} is not supported. Use {_TYPES}.")
+    return np.dtype(name).str
+
+
+def check_dtype(dtype: np.dtype[Any]) -> str:
+    """For a type that a file declares."""
+    if dtype.hasobject:
+        raise Problem("unsupported_type", "The array holds pickled objects, which are never loaded. Save numbers.")
+    parse_dtype(dtype.name if dtype.names is None else str(dtype))
+    return dtype.str
+
+
+def is_valid_shape(shape: tuple[int, ...]) -> bool:
+    """NumPy must be able to make the array even if it is empty."""
+    return len(shape) <= MAX_RANK and min(shape, default=0) >= 0 and prod(filter(None, shape)) < 2**59

@@ -1,0 +1,88 @@
+"""The query options of each route. Anything unknown is refused, never ignored."""
+
+from functools import lru_cache
+from typing import Annotated, Any, Literal, TypeVar, cast
+from urllib.parse import parse_qsl
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
+
+from gpu.tasks import Operation
+from service.errors import Problem, quote
+from service.formats.media import Format
+from service.formats.schema import is_valid_shape, parse_dtype
+
+
+def _parse_shape(text: str) -> tuple[int, ...]:
+    parts = text.removesuffix(",").split(",")
+    if not all(part.strip().isdecimal() for part in parts) or not is_valid_shape(shape := tuple(map(int, parts))):
+        raise ValueError("use lengths with commas between, such as 1000 or 20,50")
+    return shape
+
+
+def _parse_axis(text: str) -> int | None:
+    try:
+        return None if text.lower() == "none" else int(text)
+    except ValueError:
+        raise ValueError("use a whole number, or none") from None
+
+
+_TEXT = WithJsonSchema({"type": "string"})
+Dtype = Annotated[str, AfterValidator(parse_dtype)]
+Shape = Annotated[tuple[int, ...], BeforeValidator(_parse_shape), _TEXT]
+Axis = Annotated[int | None, BeforeValidator(_parse_axis), _TEXT]
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class DataOptions(Query):
+    dtype: Dtype | None = Field(None, description="The items' type, such as int32. Makes an untyped body raw.")
+    shape: Shape | None = Field(None, description="Lengths with commas between, in C order.")
+    axis: Axis = Field(-1, description="`none` flattens in C order.")
+    format: Format | None = Field(None, description="The answer's format. By default Accept, else the input's.")
+
+
+class SortOptions(DataOptions):
+    value_dtype: Dtype | None = Field(None, description="A raw body is all keys, then all values of this type.")
+    by: str | None = Field(None, description="A table's key column.")
+    order: Literal["asc", "desc"] = "asc"
+    nulls: Literal["last", "first"] = "last"
+    output: Literal["values", "indices", "both"] = "values"
+    stable: bool = Field(True, description="false lets equal keys come in any order.")
+    algorithm: Literal["auto", "radix"] = "auto"
+
+
+class ScanOptions(DataOptions):
+    op: Operation = "sum"
+    exclusive: bool = Field(False, description="Leave each item out of its own result.")
+    reverse: bool = Field(False, description="Run from the end.")
+    initial: str | None = Field(None, description="The starting value.")
+    out_dtype: Dtype | None = Field(None, description="The result's type.")
+    overflow: Literal["error", "wrap"] = Field("error", description="For integer results; floats go to infinity.")
+
+
+Options = SortOptions | ScanOptions
+Q = TypeVar("Q", bound=Query)
+
+
+def parse_query(model: type[Q], query: bytes) -> Q:
+    return cast(Q, _parse(cast(Any, model), query))
+
+
+@lru_cache(maxsize=256)
+def _parse(model: type[Query], query: bytes) -> Query:
+    given: dict[str, str] = {}
+    for name, value in parse_qsl(query.decode(errors="replace"), keep_blank_values=True):
+        if name not in model.model_fields:
+            known = ", ".join(model.model_fields) or "none"
+            raise Problem("invalid_option", f"There is no option {quote(name)} here. The options are: {known}.")
+        if name in given:
+            raise Problem("invalid_option", f"{name} is given more than once. Give it once.")
+        given[name] = value
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name, reason = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+        raise Problem("invalid_option", f"{name}={quote(given.get(name))} is not valid: {reason}.") from None

@@ -1,0 +1,86 @@
+"""A child process, and the API process's end of its channel."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any, cast
+
+from msgspec import Struct
+
+from gpu.channel import Unframer, frame
+from gpu.memory.host import HostMemory
+
+
+class Child(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, process: subprocess.Popen[bytes], kinds: Any, on_message: Callable[[Any], None]) -> None:
+        self._process = process
+        self._unframer = Unframer[Any](kinds)
+        self._on_message = on_message
+        self._host = HostMemory()
+        self._oom_kills = self._host.oom_kills()
+        self._killed_by_us = False
+        self.pid = process.pid
+        self.ending = False
+        self.killed_for_memory = False
+        # Resolves, to the cause in words, once the process can no longer touch the arena.
+        self.exited: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    @classmethod
+    async def spawn(cls, module: str, arena_fd: int, kinds: Any, on_message: Callable[[Any], None]) -> "Child":
+        ours, theirs = socket.socketpair()
+        # The child imports what we import, and nothing from the working directory besides.
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        env.pop("SORTYARD_API_KEYS", None)
+        with theirs:
+            command = [sys.executable, "-P", "-m", module, str(theirs.fileno())]
+            try:
+                process = subprocess.Popen(  # noqa: ASYNC220  # vfork returns at once; the loop's own spawn forks
+                    command, stdin=subprocess.DEVNULL, pass_fds=(theirs.fileno(), arena_fd), env=env, process_group=0
+                )
+            except OSError:
+                ours.close()
+                raise
+        child = cls(process, kinds, on_message)
+        await asyncio.get_running_loop().create_unix_connection(lambda: child, sock=ours)
+        return child
+
+    def send(self, message: Struct) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(frame(message))
+
+    def kill(self) -> None:
+        if not self.ending:
+            self.ending = self._killed_by_us = True
+            self._process.kill()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        for message in self._unframer.feed(data):
+            self._on_message(message)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.ending = True
+        self._process.kill()
+        self._reap()
+
+    def _reap(self) -> None:
+        code = self._process.poll()
+        if code is None:
+            self.exited.get_loop().call_later(0.005, self._reap)
+            return
+        from_outside = code == -signal.SIGKILL and not self._killed_by_us
+        self.killed_for_memory = from_outside and self._host.oom_kills() > self._oom_kills
+        if self.killed_for_memory:
+            self.exited.set_result("the kernel killed it for memory")
+        elif code < 0:
+            self.exited.set_result(f"it was ended by signal {-code} ({signal.strsignal(-code)})")
+        else:
+            self.exited.set_result(f"it exited with status {code}")

@@ -1,0 +1,57 @@
+"""Sort, scan, and their plans."""
+
+from fastapi import FastAPI, Request, Response
+from pydantic import BaseModel
+
+from gpu.planning import algorithm
+from service.errors import Problem
+from service.intake import described_by
+from service.openapi import DATA, describe
+from service.options import Options, ScanOptions, SortOptions, parse_query
+from service.pipeline import run_request
+from service.runtime import Runtime
+from service.work import prepare
+
+
+class Plan(BaseModel):
+    device_bytes: int
+    host_bytes: int
+    algorithm: str
+    fits: bool
+    max_items: int
+
+
+def add_routes(app: FastAPI, runtime: Runtime) -> None:
+    @app.post("/v1/sort", response_class=Response, openapi_extra=describe(SortOptions, DATA, DATA))
+    async def sort(request: Request) -> Response:
+        """Sorts the body. The answer has the input's form and format."""
+        return await run_request(runtime, request, parse_query(SortOptions, request.scope["query_string"]))
+
+    @app.post("/v1/scan", response_class=Response, openapi_extra=describe(ScanOptions, DATA, DATA))
+    async def scan(request: Request) -> Response:
+        """The running sum, product, minimum or maximum of the body."""
+        return await run_request(runtime, request, parse_query(ScanOptions, request.scope["query_string"]))
+
+    @app.get("/v1/sort/plan", openapi_extra=describe(SortOptions))
+    async def plan_sort(request: Request) -> Plan:
+        """The memory that a sort of `dtype` and `shape` would take, with nothing uploaded."""
+        return _plan(runtime, parse_query(SortOptions, request.scope["query_string"]))
+
+    @app.get("/v1/scan/plan", openapi_extra=describe(ScanOptions))
+    async def plan_scan(request: Request) -> Plan:
+        """The memory that a scan of `dtype` and `shape` would take, with nothing uploaded."""
+        return _plan(runtime, parse_query(ScanOptions, request.scope["query_string"]))
+
+
+def _plan(runtime: Runtime, options: Options) -> Plan:
+    schema = described_by(options, None)
+    if schema is None:
+        raise Problem("invalid_option", "A plan needs to know the data. Give dtype and shape.")
+    work, budgets = prepare(options, schema, "raw", ()), runtime.budgets
+    return Plan(
+        device_bytes=budgets.device_need(work),
+        host_bytes=work.host_bytes,
+        algorithm=algorithm(work.task),
+        fits=budgets.fits(work),
+        max_items=budgets.max_items(work),
+    )

@@ -1,0 +1,78 @@
+"""The probes and the status. None of them asks the worker, which may be busy or dead."""
+
+from fastapi import FastAPI, Request
+from pydantic import BaseModel
+
+from service.openapi import describe
+from service.options import Query, parse_query
+from service.runtime import Runtime
+from sortyard import __version__
+
+
+class DeviceStatus(BaseModel):
+    kind: str
+    name: str
+
+
+class WorkerStatus(BaseModel):
+    pid: int | None
+    restarts: int
+
+
+class Usage(BaseModel):
+    limit_bytes: int
+    used_bytes: int
+    peak_bytes: int
+
+
+class MemoryStatus(BaseModel):
+    device: Usage
+    host: Usage
+
+
+class QueueStatus(BaseModel):
+    depth: int
+    capacity: int
+
+
+class Status(BaseModel):
+    version: str
+    device: DeviceStatus
+    worker: WorkerStatus
+    memory: MemoryStatus
+    queue: QueueStatus
+
+
+def add_routes(app: FastAPI, runtime: Runtime) -> None:
+    supervisor = runtime.supervisor
+
+    @app.get("/healthz")
+    async def liveness() -> dict[str, str]:
+        """200 while the process should be left alone; 503 once its worker cannot be brought back."""
+        if supervisor.state == "failed":
+            runtime.check_ready()
+        return {"status": "ok"}
+
+    @app.get("/readyz")
+    async def readiness() -> dict[str, str]:
+        """503 while starting, replacing the worker or draining."""
+        runtime.check_ready()
+        return {"status": "ready"}
+
+    @app.get("/v1/status", openapi_extra=describe())
+    async def status(request: Request) -> Status:
+        """The device, the worker, memory and the queue."""
+        parse_query(Query, request.scope["query_string"])
+        budgets, arena = runtime.budgets, runtime.arena
+        return Status(
+            version=__version__,
+            device=DeviceStatus(kind=budgets.device.kind, name=budgets.device.name),
+            worker=WorkerStatus(pid=supervisor.pid, restarts=supervisor.restarts),
+            memory=MemoryStatus(
+                device=Usage(
+                    limit_bytes=budgets.device_bytes, used_bytes=supervisor.used_bytes, peak_bytes=supervisor.peak_bytes
+                ),
+                host=Usage(limit_bytes=arena.limit, used_bytes=arena.used_bytes, peak_bytes=arena.peak_bytes),
+            ),
+            queue=QueueStatus(depth=runtime.queue.depth, capacity=runtime.queue.capacity),
+        )

@@ -1,0 +1,95 @@
+"""The long-lived parts of one server, started and stopped together."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from gpu.memory.host import HostMemory
+from gpu.memory.units import MIB
+from gpu.planning import Device
+from service.arena import Arena
+from service.auth import Keys
+from service.budgets import Budgets
+from service.errors import Problem
+from service.helpers import HelperPool
+from service.queue import JobQueue
+from service.settings import Settings
+from service.supervisor import Supervisor
+
+log = logging.getLogger("sortyard")
+
+_HOUSEKEEPING_SECONDS = 1.0
+
+
+class Runtime:
+    arena: Arena
+    helpers: HelperPool
+    supervision: asyncio.Task[None]  # ends only if the first worker fails
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.keys = Keys(settings)
+        self.queue = JobQueue(settings.queue_size)
+        self.supervisor = Supervisor(settings, self.queue, self._meet)
+        self.started = asyncio.Event()
+        self.draining = False
+        self.open_requests = 0
+        self._host = HostMemory()
+        self._budgets: Budgets | None = None
+
+    @property
+    def budgets(self) -> Budgets:
+        if self._budgets is None:
+            raise Problem("not_ready", "The server is starting. Try again shortly.")
+        return self._budgets
+
+    def check_accepting(self) -> None:
+        """Jobs may queue while a worker is being replaced."""
+        if self.draining:
+            raise Problem("not_ready", "The server is shutting down. Try again, or use another replica.")
+        if self.supervisor.state in ("starting", "failed"):
+            self.check_ready()
+
+    def check_ready(self) -> None:
+        if self.draining:
+            self.check_accepting()
+        if (state := self.supervisor.state) != "ready":
+            cause = self.supervisor.cause
+            details = {
+                "starting": "The server is starting. Try again shortly.",
+                "replacing": f"The worker is being replaced: {cause}. Try again shortly.",
+                "failed": f"The worker cannot be brought back: {cause}. Check the device and restart.",
+            }
+            raise Problem("not_ready", details[state])
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self.arena = Arena(self._host, self.supervisor.unpin)
+        self.helpers = HelperPool(self.arena)
+        self.supervision = asyncio.create_task(self.supervisor.run(self.arena.fd))
+        tasks = [self.supervision, asyncio.create_task(self._keep_house())]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, self.helpers.close(), return_exceptions=True)
+            self.arena.close()
+
+    def _meet(self, device: Device) -> None:
+        if self._budgets:
+            return
+        budgets = self._budgets = Budgets.choose(self.settings, device, self._host.total_bytes())
+        self.arena.limit = budgets.host_bytes
+        self.started.set()
+        log.info(
+            "ready on %s (%s; SORTYARD_DEVICE=%s), with budgets of %d MiB device and %d MiB host",
+            *(device.kind.upper(), device.name, self.settings.device),
+            *(budgets.device_bytes // MIB, budgets.host_bytes // MIB),
+        )
+
+    async def _keep_house(self) -> None:
+        while True:
+            await asyncio.sleep(_HOUSEKEEPING_SECONDS)
+            await self.arena.release_spare()

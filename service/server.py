@@ -1,0 +1,95 @@
+"""`sortyard serve`: uvicorn, with a drain that keeps the probes answering."""
+
+import argparse
+import logging
+import socket
+import sys
+import time
+from types import FrameType
+
+import uvicorn
+from pydantic import ValidationError
+
+from gpu.child import LOG_FORMAT
+from service.app import build_app
+from service.errors import StartupError
+from service.runtime import Runtime
+from service.settings import Settings
+
+log = logging.getLogger("sortyard")
+
+# Longer than the idle time of common clients and proxies, so that they close first.
+_KEEP_ALIVE_SECONDS = 75
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, runtime: Runtime) -> None:
+        settings = runtime.settings
+        config = uvicorn.Config(
+            build_app(runtime, wait_for_worker=False),
+            host=settings.host,
+            port=settings.port,
+            http="httptools",
+            ws="none",
+            lifespan="on",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=1,
+        )
+        super().__init__(config)
+        self._runtime = runtime
+        self._drained_by = 0.0
+        self.failure: BaseException | None = None
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """The first signal drains; a second one ends the drain."""
+        self._drained_by = 0.0 if self._runtime.draining else time.monotonic() + self._runtime.settings.drain_timeout
+        self._runtime.draining = True
+
+    async def on_tick(self, counter: int) -> bool:
+        runtime = self._runtime
+        if runtime.supervision.done():
+            self.failure = runtime.supervision.exception()
+            return True
+        if runtime.draining and (not runtime.open_requests or time.monotonic() >= self._drained_by):
+            return True
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._runtime.queue.refuse("The server shut down before the job was done. Send it again.")
+        await super().shutdown(sockets)
+
+
+def _parse_settings(arguments: list[str]) -> Settings:
+    parser = argparse.ArgumentParser(
+        prog="sortyard serve",
+        description="Run the service. Each flag is also a variable: --port is SORTYARD_PORT.",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    for name, field in Settings.model_fields.items():
+        flag, is_switch = "--" + name.replace("_", "-"), field.annotation is bool
+        default = f" (default: {field.default})" if isinstance(field.default, str | int) and not is_switch else ""
+        switch = {"nargs": "?", "const": "true"} if is_switch else {}
+        parser.add_argument(flag, help=f"{field.description}{default}", metavar="X", **switch)  # type: ignore[arg-type]
+    try:
+        return Settings(**vars(parser.parse_args(arguments)))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise StartupError(f"SORTYARD_{str(first['loc'][0]).upper()}: {first['msg']}") from None
+
+
+def serve(arguments: list[str]) -> int:
+    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    try:
+        server = _Server(Runtime(_parse_settings(arguments)))
+        server.run()
+        if server.failure:
+            raise server.failure
+    except StartupError as error:
+        print(f"sortyard: {error}", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,56 @@
+"""Each setting is a `SORTYARD_` variable and a flag of `sortyard serve`."""
+
+import os
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+Size = Annotated[ByteSize, Field(gt=0)]
+
+_DEFAULT_PORT = 8000
+
+
+def _user_folder(variable: str, fallback: str) -> Path:
+    return Path(os.environ.get(variable) or os.path.expanduser(fallback)) / "sortyard"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SORTYARD_", env_ignore_empty=True, frozen=True)
+
+    host: str = Field("127.0.0.1", description="address to listen on")
+    port: int = Field(_DEFAULT_PORT, ge=0, le=65535, description="port to listen on")
+    device: Literal["auto", "cuda", "cpu"] = Field("auto", description="auto, cuda or cpu")
+    device_memory_limit: Size | None = Field(None, description="budget on the card, such as 2GiB")
+    host_memory_limit: Size | None = Field(None, description="budget for data in host memory")
+    max_body_bytes: Size | None = Field(None, description="largest request body")
+    queue_size: PositiveInt = Field(256, description="jobs admitted at once")
+    job_timeout: PositiveFloat = Field(3600, description="seconds from the end of an upload to its answer")
+    upload_timeout: PositiveFloat = Field(30, description="seconds for which a transfer may stall")
+    heartbeat_timeout: PositiveFloat = Field(10, description="seconds until a silent worker is replaced")
+    drain_timeout: float = Field(25, ge=0, description="seconds for requests to finish after SIGTERM")
+    max_restarts: int = Field(8, ge=0, description="worker deaths in a row before /healthz fails")
+    cache_dir: Path = Field(
+        default_factory=lambda: _user_folder("XDG_CACHE_HOME", "~/.cache"),
+        description="folder for compiled kernels",
+    )
+    api_keys: SecretStr | None = Field(None, description="name:secret,...")
+    api_keys_file: Path | None = Field(None, description="file of name:secret entries")
+    no_auth: bool = Field(False, description="allow listening off loopback without keys")
+    debug_sync: bool = Field(False, description="synchronise and check after every kernel launch")
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, value: object) -> object:
+        # Kubernetes sets SORTYARD_PORT=tcp://... in every pod beside a Service named sortyard.
+        return _DEFAULT_PORT if isinstance(value, str) and value.startswith("tcp://") else value
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

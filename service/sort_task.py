@@ -1,0 +1,55 @@
+"""From a sort's options and its data's schema to the task and the answer's schema."""
+
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from gpu.tasks import INDEX, Sort, SortKey, little_endian
+from service.errors import Problem, quote
+from service.formats.schema import Column, Schema
+from service.options import SortOptions
+
+
+def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sort, Schema]:
+    if options.output == "both" and data.form != "array":
+        raise Problem("invalid_option", "output=both is for arrays. Ask for values or indices.")
+    position = _key_position(options.by, data)
+    starts = list(accumulate((1 + column.nullable for column in data.columns), initial=0))
+    nulls_first = options.nulls == "first"
+    keys: tuple[SortKey, ...] = (SortKey(starts[position], options.order == "desc", nulls_first),)
+    if data.columns[position].nullable:
+        keys = (SortKey(starts[position] + 1, descending=nulls_first), *keys)
+
+    columns = () if options.output == "indices" else data.columns
+    if raw_answer:
+        columns = tuple(replace(column, dtype=little_endian(column.dtype)) for column in columns)
+    task = Sort(
+        columns=data.dtypes,
+        shape=data.shape,
+        fortran=data.fortran,
+        keys=keys,
+        returned=tuple(range(starts[-1])) if columns else (),
+        indices=options.output != "values",
+        little_endian=raw_answer,
+    )
+
+    form = data.form
+    if task.indices:
+        columns += (Column("index" if data.form == "table" else "indices", INDEX),)
+        if data.form != "table":
+            form = "pairs" if options.output == "both" else "array"
+    return task, Schema(form, (data.count,), columns)
+
+
+def _key_position(by: str | None, data: Schema) -> int:
+    if data.form != "table":
+        if by is not None:
+            raise Problem("invalid_option", "by names a table's column, and the data is no table. Leave it out.")
+        return 0
+    names = [column.name for column in data.columns]
+    if by in names:
+        return names.index(by)
+    if by is None and len(names) == 1:
+        return 0
+    fault = "The table has several columns" if by is None else f"There is no column {quote(by)}"
+    raise Problem("invalid_option", f"{fault}. Set by to one of: {', '.join(map(quote, names[:50]))}.")
