@@ -1,0 +1,56 @@
+# make serve | test | lint | bench | wheels   [CUDA=cu13|cu12|cpu] [PYTHON=python3.12] [ARGS='...']
+
+# Not ?=, because some machines export a CUDA variable that holds a path or a version.
+CUDA := $(shell sh deploy/detect-cuda)
+PYTHON := $(shell sh deploy/find-python)
+ARGS :=
+IMAGE_PYTHON := 3.13
+
+ifeq ($(filter cu13 cu12 cpu,$(CUDA)),)
+$(error CUDA must be cu13, cu12 or cpu, not '$(CUDA)')
+endif
+ifeq ($(PYTHON),)
+$(error Sortyard needs Python 3.11 or newer: name one with PYTHON=...)
+endif
+
+BIN := .venv/bin
+PIP := sh deploy/pinned-pip $(BIN)/python
+STAMP := .venv/.$(CUDA)
+PROJECT := .$(if $(filter cpu,$(CUDA)),,[$(CUDA)])
+
+.PHONY: serve test lint bench wheels clean
+
+serve: $(STAMP)-server
+	exec $(BIN)/sortyard serve $(ARGS)
+
+test: $(STAMP)-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(STAMP)-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: $(STAMP)-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# All that an offline image build installs.
+wheels: | $(STAMP)-venv
+	$(PIP) download --quiet --dest build/wheels --only-binary :all: --python-version $(IMAGE_PYTHON) '$(PROJECT)' hatchling
+
+clean:
+	rm -rf .venv build dist
+
+# The two CuPy builds overwrite each other's files, so a change of CUDA starts afresh.
+$(STAMP)-venv:
+	$(PYTHON) -m venv --clear .venv
+	@touch $@
+
+$(STAMP)-server: $(STAMP)-venv pyproject.toml deploy/constraints.txt
+	$(PIP) install --quiet --editable '$(PROJECT)'
+	@touch $@
+
+$(STAMP)-dev $(STAMP)-bench: $(STAMP)-%: $(STAMP)-server
+	$(PIP) install --quiet --editable '.[$*]'
+	@touch $@
