@@ -37,7 +37,7 @@ class Container:
         settings = SETTINGS | {"SORTYARD_PORT": port_setting, "http_proxy": "http://127.0.0.1:9"}
         kind, *healthcheck = self.config["Healthcheck"]["Test"]
         expect("form of HEALTHCHECK", kind, "CMD")
-        as_init = ["unshare", "--pid", "--kill-child", f"--mount-proc={self.root}/proc"]
+        as_init = ["unshare", "--pid", "--fork", f"--mount-proc={self.root}/proc"]
         command = [*as_init, *self._chroot, *self.config["Entrypoint"], *self.config["Cmd"]]
         with serving(command, self.env | settings, port) as launcher:
             init = int(Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text())

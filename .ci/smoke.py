@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -29,7 +30,7 @@ def ask(port: int, path: str, body: bytes | None = None) -> tuple[int, bytes]:
 @contextmanager
 def serving(command: Sequence[str], env: Mapping[str, str], port: int) -> Iterator[subprocess.Popen[bytes]]:
     started = time.monotonic()
-    server = subprocess.Popen(command, env=env)
+    server = subprocess.Popen(command, env=env, process_group=0)
     try:
         while server.poll() is None and time.monotonic() - started < 180:
             with suppress(ConnectionError):
@@ -41,7 +42,9 @@ def serving(command: Sequence[str], env: Mapping[str, str], port: int) -> Iterat
         print(f"ready in {time.monotonic() - started:.1f} s", flush=True)
         yield server
     finally:
-        server.kill()
+        # The command may be a launcher, whose child would outlive it.
+        if server.poll() is None:
+            os.killpg(server.pid, signal.SIGKILL)
         server.wait()
 
 
