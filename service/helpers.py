@@ -24,6 +24,7 @@ class Helper:
         self._arena = arena
         self._reply: asyncio.Future[helper.Reply] | None = None
         self.working: Lease | None = None
+        self.holds_data = False  # decoded, and not yet written to the arena
 
     async def start(self) -> None:
         self._child = await Child.spawn(HELPER_MODULE, self._arena.fd, helper.Reply, self._receive)
@@ -52,6 +53,7 @@ class Helper:
             cause = self._child.exited.result()
             raise Problem("internal", f"The process that converts formats died: {cause}. Try again, or use .npy.")
         outcome: helper.Reply = reply.result()
+        self.holds_data = isinstance(outcome, helper.Done) and outcome.schema is not None
         if isinstance(outcome, helper.Refused):
             raise Problem(outcome.code, outcome.detail, **outcome.fields)
         return outcome
@@ -81,18 +83,16 @@ class HelperPool:
             else:
                 borrowed = Helper(self._arena)
                 await borrowed.start()
-            finished = False
             try:
                 yield borrowed
-                finished = True
             finally:
-                await self._hand_back(borrowed, finished)
+                await self._hand_back(borrowed)
 
-    async def _hand_back(self, borrowed: Helper, finished: bool) -> None:
+    async def _hand_back(self, borrowed: Helper) -> None:
         working, borrowed.working = borrowed.working, None
         if working is None:
             self._idle.append(borrowed)
-        elif finished and working.size <= _RETIRE_AFTER_BYTES:
+        elif borrowed.alive and not borrowed.holds_data and working.size <= _RETIRE_AFTER_BYTES:
             working.release()
             self._idle.append(borrowed)
         else:

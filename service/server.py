@@ -1,6 +1,7 @@
 """`sortyard serve`: uvicorn, with a drain that keeps the probes answering."""
 
 import argparse
+import gc
 import logging
 import socket
 import sys
@@ -86,6 +87,7 @@ def serve(arguments: list[str]) -> int:
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     try:
         server = _Server(Runtime(_parse_settings(arguments)))
+        gc.freeze()  # a full collection over all that was imported would stall the probes
         server.run()
         if server.failure:
             raise server.failure

@@ -5,10 +5,10 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import AfterValidator, ByteSize, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-Size = Annotated[ByteSize, Field(gt=0)]
+Size = Annotated[ByteSize, Field(gt=0), AfterValidator(int)]
 
 _DEFAULT_PORT = 8000
 

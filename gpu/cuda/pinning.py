@@ -21,7 +21,8 @@ _LARGEST_PIN = 64 * MIB
 class PinnedArena:
     def __init__(self, driver: Driver, arena: mmap) -> None:
         self._driver = driver
-        self._base = ctypes.addressof(ctypes.c_char.from_buffer(arena))
+        self._first_byte = ctypes.c_char.from_buffer(arena)  # keeps the arena mapped
+        self._base = ctypes.addressof(self._first_byte)
         self._starts: list[int] = []
         self._stops: list[int] = []
         self._warned = False
