@@ -1,0 +1,76 @@
+import os
+import subprocess
+import sys
+from functools import cache
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import emulator  # noqa: E402
+from tests.support.server import Server  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+BACKENDS = ["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="fail, rather than skip, when there is no card")
+
+
+@cache
+def has_card():
+    check = "import cupy; assert cupy.cuda.runtime.getDeviceCount()"
+    return subprocess.run([sys.executable, "-c", check], capture_output=True).returncode == 0
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_card():
+        if item.config.getoption("--gpu") or os.environ.get("SORTYARD_DEVICE") == "cuda":
+            pytest.fail("a card was asked for, and there is none", pytrace=False)
+        pytest.skip("no CUDA card")
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def backend(request):
+    if request.param == "emulated" and not emulator.available():
+        pytest.skip("emulating the kernels needs g++ 12 or later")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def server(backend, tmp_path_factory):
+    """A shared server on each back end."""
+    running = Server(tmp_path_factory.mktemp("server"), backend)
+    yield running
+    restarts = running.status()["worker"]["restarts"]
+    running.close()
+    assert restarts == 0, running.log
+
+
+@pytest.fixture(scope="session")
+def plain(tmp_path_factory):
+    """A shared server for tests in which the back end plays no part."""
+    running = Server(tmp_path_factory.mktemp("plain"), upload_timeout=1, host_memory_limit="1GiB")
+    yield running
+    running.close()
+
+
+@pytest.fixture
+def start(tmp_path_factory):
+    """Starts servers that only this test uses."""
+    started = []
+
+    def start_one(*args, folder=None, **kwargs):
+        started.append(Server(folder or tmp_path_factory.mktemp("own"), *args, **kwargs))
+        return started[-1]
+
+    yield start_one
+    for running in started:
+        running.close()

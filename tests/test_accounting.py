@@ -1,0 +1,138 @@
+"""The pieces that budgets rest on, tested alone."""
+
+import asyncio
+import mmap
+import os
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpu.cpu.backend import CpuBackend
+from gpu.executor import Executor
+from gpu.memory.host import HostMemory
+from gpu.messages import Job
+from gpu.planning import need
+from gpu.tasks import Scan, Sort, SortKey
+from service import arena as arena_module
+from service.arena import Arena
+from service.errors import Problem
+from service.process import Child
+from service.spans import Spans
+
+MIB = 1 << 20
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 30), st.integers(0, 30))), st.integers(0, 30))
+def test_spans_behave_like_a_set(changes, start):
+    spans, model = Spans(), set()
+    for add, low, high in changes:
+        (spans.add if add else spans.remove)(low, high)
+        (model.update if add else model.difference_update)(range(low, high))
+
+    def members(ranges):
+        return [value for span in ranges for value in range(*span)]
+
+    assert (members(spans), spans.size) == (sorted(model), len(model))
+    assert len(list(spans)) == sum(value - 1 not in model for value in model)
+    assert members(spans.gaps(start, 25)) == sorted(set(range(start, 25)) - model)
+    assert sorted(members(spans.highest(start))) == sorted(sorted(model, reverse=True)[:start])
+
+
+def machine(root, files):
+    for name, text in ({"proc/meminfo": "MemTotal: 1000000 kB\nMemAvailable: 800000 kB\n"} | files).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return HostMemory(root)
+
+
+def test_a_parent_cgroups_limit_counts(tmp_path):
+    host = machine(
+        tmp_path,
+        {
+            "proc/self/cgroup": "0::/pod/app\n",
+            "sys/fs/cgroup/pod/app/memory.max": "max\n",
+            "sys/fs/cgroup/pod/app/memory.events": "oom 3\noom_kill 2\n",
+            "sys/fs/cgroup/pod/memory.max": "5000\n",
+            "sys/fs/cgroup/pod/memory.current": "4000\n",
+            "sys/fs/cgroup/pod/memory.stat": "shmem 900\ninactive_file 300\n",
+        },
+    )
+    assert (host.total_bytes(), host.free_bytes(), host.oom_kills()) == (5000, 1300, 2)
+
+
+def test_cgroup_v1_in_a_container_and_over_its_limit(tmp_path):
+    host = machine(
+        tmp_path,
+        {
+            "proc/self/cgroup": "4:memory:/docker/abc\n",
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": "5000\n",
+            "sys/fs/cgroup/memory/memory.usage_in_bytes": "6000\n",
+        },
+    )
+    assert (host.total_bytes(), host.free_bytes()) == (5000, 0)
+
+
+def test_the_arena_checks_what_is_really_free_and_returns_idle_pages(tmp_path, monkeypatch):
+    monkeypatch.setattr(arena_module, "_WARM_SECONDS", 0)
+    unpinned = []
+
+    async def unpin(spans):
+        assert os.fstat(arena.fd).st_blocks, "pages must outlive their pins"
+        unpinned.extend(spans)
+
+    async def scenario():
+        with pytest.raises(Problem) as refusal:
+            await arena.lease(25 * MIB)
+        assert refusal.value.fields["available_bytes"] == 24 * MIB and arena.used_bytes == 0
+        [lease] = await arena.lease(8 * MIB)
+        assert os.fstat(arena.fd).st_blocks * 512 == 8 * MIB
+        lease.release()
+        await arena.release_spare()
+        await arena.release_spare()
+        assert (os.fstat(arena.fd).st_blocks, unpinned) == (0, [(0, 8 * MIB)])
+
+    arena = Arena(machine(tmp_path, {"proc/meminfo": "MemTotal: 1000000 kB\nMemAvailable: 40960 kB\n"}), unpin)
+    arena.limit = 100 * MIB
+    asyncio.run(scenario())
+    arena.close()
+
+
+@pytest.mark.parametrize("kernel_did_it", [False, True])
+def test_a_kill_for_memory_is_told_from_other_kills(monkeypatch, kernel_did_it):
+    async def scenario():
+        child = await Child.spawn("gpu.worker", 0, int, print)
+        kills = HostMemory().oom_kills()
+        monkeypatch.setattr(HostMemory, "oom_kills", lambda _: kills + kernel_did_it)
+        os.kill(child.pid, 9)
+        await child.exited
+        return child.killed_for_memory
+
+    assert asyncio.run(scenario()) == kernel_did_it
+
+
+COUNT = 1_000_000
+FLAT = {"shape": (COUNT,)}
+TASKS = [
+    Sort(columns=("<f8",), keys=(SortKey(0, descending=True),), returned=(0,), **FLAT),
+    Sort(columns=(">i2",), shape=(1000, 1000), fortran=True, keys=(SortKey(0),), returned=(0,), indices=True),
+    Sort(columns=("|i1", "<f8"), keys=(SortKey(0), SortKey(1)), returned=(0, 1), **FLAT),
+    Scan(columns=("<i8",), op="prod", out_dtype="<i1", wrap=True, reverse=True, **FLAT),
+    Scan(columns=("<f2", "|b1"), op="min", out_dtype="<f8", exclusive=True, **FLAT),
+]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_numpy_stays_within_the_plan(task):
+    arena = mmap.mmap(-1, 32 * MIB)
+    arena[: 16 * MIB] = np.random.default_rng(0).bytes(16 * MIB)
+    backend = CpuBackend(arena)
+    tracemalloc.start()
+    try:
+        Executor(backend).execute(Job(1, task, 0, 16 * MIB, 1 << 30), lambda stage: None)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 0 < peak <= need(task, backend.device).device_bytes

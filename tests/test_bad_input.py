@@ -1,0 +1,204 @@
+"""Bad input gets the contract's error, quickly, and costs the next request nothing."""
+
+import io
+import os
+import pickle
+import signal
+import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.server import npy, npz, problem, read_response, wait_for
+
+X = np.arange(100, dtype="i4")
+JSON = {"content-type": "application/json"}
+
+
+def npy_with_header(header, payload=b""):
+    return b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header.encode() + payload
+
+
+def npy_of_shape(shape, payload=b""):
+    return npy_with_header(f"{{'descr': '<i4', 'fortran_order': False, 'shape': {shape}}}", payload)
+
+
+def zipped(members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+MALFORMED = {
+    "empty": b"",
+    "truncated npy": npy(X)[:-1],
+    "truncated header": npy(X)[:40],
+    "magic alone": npy(X)[:7],
+    "oversized npy": npy(X) + b"\0",
+    "lying shape": npy_of_shape((10**15,), b"1234"),
+    "negative shape": npy_of_shape((-1, -1), b"1234"),
+    "impossible empty shape": npy_of_shape((0, 2**62, 2**62)),
+    "huge header": b"\x93NUMPY\2\0\xff\xff\xff\xff",
+    "deep header": npy_with_header("(" * 4000 + ")" * 4000),
+    "code in the header": npy_with_header("__import__('os').abort()"),
+    "bad JSON": b"[1,2,",
+    "large bad JSON": b"[" + b"1," * 100_000,
+    "bad UTF-8": b'["\xff"]',
+    "deep nesting": b"[" * 10_000 + b"]" * 10_000,
+    "very deep nesting": b"[" * 1_000_000,
+    "deep objects": b'{"a":' * 100_000,
+    "more axes than an array has": b"[" * 70 + b"]" * 70,
+    "endless digits": b"[" + b"9" * 20_000 + b"]",
+    "truncated npz": npz(k=X)[:-30],
+    "npz with a wrong checksum": npz(k=X).replace(X.tobytes(), X[::-1].tobytes()),
+    "npz with a lying member": zipped({"k.npy": npy_of_shape((10**9,), b"1234")}),
+    "a zip of something else": zipped({"notes.txt": "hello, this is no array"}),
+}
+UNSUPPORTED = {
+    "pickled npy": npy(np.array([{}], object)),
+    "pickled npz": npz(k=np.array([{}], object)),
+    "complex": npy(np.zeros(2, "c8")),
+    "structured": npy(np.zeros(2, [("a", "i4")])),
+    "a scalar column": b'{"k": 1}',
+    "uneven columns": b'{"k": [1], "v": []}',
+    "uneven npz": npz(k=X, v=X[1:]),
+    "no columns": b"{}",
+    "text among numbers": b'[1, "two"]',
+    "booleans among numbers": b"[1, true]",
+    "no one integer type": b"[-1, 18446744073709551615]",
+    "an integer beyond 64 bits": b"[18446744073709551616]",
+    "an integer that a float would round": b"[0.5, 9007199254740993]",
+}
+BAD_OPTIONS = [
+    *("sort?colour=red", "sort?order=up", "sort?order=asc&order=desc", "sort?by=k", "sort?axis=2", "sort?axis=x"),
+    *("sort?op=sum", "sort?shape=7", "sort?shape=-1", "sort?format=csv", "sort?value_dtype=int8"),
+    *("sort?output=both&format=npy", "scan?order=asc", "scan?op=mean", "scan?exclusive=maybe", "scan?initial=x"),
+    *("scan?initial=1.5", "scan?initial=300&out_dtype=int8", "scan?out_dtype=bool", "scan?initial="),
+]
+
+
+@pytest.fixture(autouse=True)
+def quickly_and_harmlessly(plain):
+    yield
+    plain.check_works()
+    plain.wait_idle()
+
+
+@pytest.mark.parametrize("body", MALFORMED.values(), ids=MALFORMED)
+@pytest.mark.parametrize("chunked", [False, True])
+def test_malformed(plain, body, chunked):
+    response = plain.post("sort", iter([body]) if chunked else body)
+    if chunked and body == MALFORMED["lying shape"]:
+        problem(response, 507, "out_of_memory")  # with no length to compare, the claim is believed
+    else:
+        problem(response, 400, "malformed_input")
+    assert response.elapsed.total_seconds() < 10
+
+
+@pytest.mark.parametrize("body", UNSUPPORTED.values(), ids=UNSUPPORTED)
+def test_unsupported_types(plain, body):
+    problem(plain.post("sort", body), 422, "unsupported_type")
+
+
+@pytest.mark.parametrize("target", BAD_OPTIONS)
+def test_bad_options(plain, target):
+    problem(plain.http.post(f"/v1/{target}", content=npy(X)), 422, "invalid_option")
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "code"),
+    [
+        ("[1, 300]", "uint8", "overflow"),
+        ("[1, 1.5]", "int32", "unsupported_type"),
+        ('[1, "NaN"]', "int32", "unsupported_type"),
+        ('["2020-01-01", "2020-01-01T10"]', "datetime64[D]", "unsupported_type"),
+        ('["2020-01-01", "9999-01-01"]', "datetime64[ns]", "unsupported_type"),
+        ('["2020-01-01", "now"]', "datetime64[s]", "unsupported_type"),
+    ],
+)
+def test_json_is_never_bent_to_fit_a_dtype(plain, text, dtype, code):
+    assert problem(plain.post("sort", text, JSON, dtype=dtype), 422, code)["index"] == 1
+
+
+def test_raw_bodies_of_the_wrong_length(plain):
+    for body in (b"12345", iter([b"12345"])):
+        problem(plain.post("sort", body, dtype="int32"), 400, "malformed_input")
+    problem(plain.post("sort", b"1234", dtype="int32", shape=2), 400, "malformed_input")
+
+
+def test_tables_need_their_key(plain):
+    assert "'k', 'v'" in problem(plain.post("sort", '{"k":[1],"v":[2]}', by="x"), 422, "invalid_option")["detail"]
+    problem(plain.post("sort", '{"k":[1],"v":[2]}'), 422, "invalid_option")
+    problem(plain.post("sort", '{"k":[1],"k":[2]}'), 422, "ambiguous_input")
+
+
+def test_unknown_formats(plain):
+    problem(plain.post("sort", pickle.dumps([1, 2])), 415, "unsupported_format")
+    problem(plain.post("sort", "<a/>", {"content-type": "text/xml"}), 415, "unsupported_format")
+    problem(plain.post("sort", "[1]", {"content-encoding": "gzip"}), 415, "unsupported_format")
+
+
+def test_unknown_routes(plain):
+    problem(plain.http.get("/v2/sort"), 404, "not_found")
+    assert plain.http.get("/v1/sort").headers["allow"] == "POST"
+
+
+@pytest.mark.parametrize("sent", [0, 1000, 3_000_000])
+def test_a_stalled_upload(plain, sent):
+    with plain.open_request("/v1/sort?dtype=int32", 4_000_000, body=bytes(sent)) as connection:
+        problem(read_response(connection), 408, "upload_timeout")
+        assert connection.recv(1) == b""
+
+
+@pytest.mark.parametrize("sent", [0, 2_000_000])
+def test_a_trickle_is_a_stall(plain, sent):
+    with plain.open_request("/v1/sort?dtype=int32", 4_000_000, body=bytes(sent)) as connection:
+        for _ in range(4):
+            time.sleep(0.2)
+            connection.send(b"0")
+        problem(read_response(connection), 408, "upload_timeout")
+
+
+def test_a_caller_that_never_reads_its_answer(plain):
+    with plain.open_request("/v1/sort?dtype=int32", 40_000_000, body=bytes(40_000_000)):
+        wait_for(lambda: plain.used()[1])
+        plain.wait_idle()
+
+
+def test_size_limits(start, plain):
+    server = start(max_body_bytes="1KB")
+    for body in (bytes(1004), iter([bytes(1004)])):
+        problem(server.post("sort", body, dtype="int32"), 413, "too_large")
+    assert server.post("sort", bytes(1000), dtype="int32").status_code == 200
+    with plain.open_request("/v1/sort", 300 << 20, "Content-Type: application/json", "Expect: 100-continue") as link:
+        problem(read_response(link), 413, "too_large")
+
+
+def test_a_decoder_that_dies_takes_only_its_request(start):
+    server = start()
+    body = "[" + "1," * 50_000 + "1]"
+    server.post("sort", body)
+    [helper] = [child for child in server.family() if "service.formats.helper" in child.cmdline()]
+    os.kill(helper.pid, signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        doomed = pool.submit(server.post, "sort", body)
+        wait_for(lambda: server.used()[1])
+        server.check_works()
+        helper.kill()
+        problem(doomed.result(), 500, "internal")
+    assert server.post("sort", body).status_code == 200
+    server.wait_idle()
+
+
+@given(st.sampled_from([npy(X), npz(k=X), npz(True, k=X), b'{"k":[1,2.5,null,"NaN"]}']), st.data())
+def test_damage_is_never_the_servers_fault(plain, body, draws):
+    damaged = bytearray(body)
+    for position in draws.draw(st.lists(st.integers(0, len(body) - 1), min_size=1, max_size=3)):
+        damaged[position] = draws.draw(st.integers(0, 255))
+    assert plain.post("sort", bytes(damaged)).status_code in (200, 400, 415, 422)

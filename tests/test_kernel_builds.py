@@ -1,0 +1,49 @@
+"""Compiling and caching kernels. Needs no card."""
+
+import pytest
+
+from gpu.cuda import cache
+from gpu.cuda.tuning import Tuning
+from gpu.cuda.units import units
+
+HOPPER = Tuning(90, 132, 1024, 227 * 1024)
+
+
+class Counting:
+    def __init__(self, identity="one"):
+        self.identity = identity
+        self.compiled = []
+
+    def compile(self, unit):
+        self.compiled.append(unit)
+        return repr(unit).encode()
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"!"])
+def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
+    images = cache.build(units(HOPPER), Counting(), tmp_path)
+    victim = min(tmp_path.glob("*/*"))
+    victim.write_bytes(damage(victim.read_bytes()))
+    for expected in (1, 0):
+        compiler = Counting()
+        assert cache.build(units(HOPPER), compiler, tmp_path) == images
+        assert len(compiler.compiled) == expected
+
+
+def test_another_compiler_or_card_has_its_own_entries(tmp_path):
+    cache.build(units(HOPPER), Counting(), tmp_path)
+    other = Counting("two")
+    cache.build(units(HOPPER), other, tmp_path)
+    assert len(other.compiled) == len(units(HOPPER))
+
+
+def test_an_unwritable_cache_only_costs_time(tmp_path):
+    (tmp_path / "file").touch()
+    assert all(cache.build(units(HOPPER), Counting(), tmp_path / "file" / "cache"))
+
+
+def test_every_kernel_compiles(tmp_path):
+    pytest.importorskip("cupy", reason="NVRTC comes with the cu12 and cu13 extras")
+    from gpu.cuda.compiler import Nvrtc
+
+    assert all(image.startswith(b"\x7fELF") for image in cache.build(units(HOPPER), Nvrtc(90), tmp_path))
