@@ -1,0 +1,38 @@
+"""A server on loopback for the length of a measurement."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import httpx
+
+_START_SECONDS = 300
+
+
+def wait_ready(url: str) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    with httpx.Client(trust_env=False) as http:
+        while time.monotonic() < deadline:
+            with suppress(httpx.TransportError):
+                if http.get(f"{url}/readyz").status_code == 200:
+                    return
+            time.sleep(0.01)
+    raise SystemExit("the server did not become ready")
+
+
+@contextmanager
+def serving(*flags: str, command: Sequence[str] = ("sortyard", "serve")) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    arguments = [sys.executable, "-m", *command, "--host", "127.0.0.1", "--port", str(port), *flags]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SORTYARD_API_KEYS")}
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL, env=env) as process:
+        try:
+            wait_ready(url := f"http://127.0.0.1:{port}")
+            yield url
+        finally:
+            process.terminate()
