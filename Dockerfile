@@ -17,7 +17,9 @@ RUN python3 -m compileall -q -j 0 -x '/(tests?|site-packages|idlelib|tkinter|tur
     && useradd --uid 10001 --gid 10001 --no-log-init --home-dir /nonexistent --shell /usr/sbin/nologin sortyard \
     && install -d -o 10001 -g 10001 /var/cache/sortyard /var/lib/sortyard
 COPY --from=build /opt/sortyard /opt/sortyard
+# Importing CuPy fails unless its cache folder exists or can be made.
 ENV PATH=/opt/sortyard/bin:$PATH \
+    CUPY_CACHE_DIR=/var/cache/sortyard \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     SORTYARD_HOST=0.0.0.0 \
     SORTYARD_CACHE_DIR=/var/cache/sortyard \
