@@ -17,6 +17,7 @@ class Nvrtc:
 
     def compile(self, unit: Unit) -> bytes:
         options = [f"--gpu-architecture=sm_{self._arch}", "--std=c++17", f"--include-path={SOURCE_DIR}"]
+        options += ["--device-as-default-execution-space"]  # for generic lambdas
         options += [f"-D{name}={value}" for name, value in unit.macros.items()]
         program = nvrtc.createProgram((SOURCE_DIR / unit.source).read_text(), unit.source, [], [])
         try:

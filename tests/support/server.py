@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -103,7 +104,11 @@ class Server:
         return self._log.read_text()
 
     def wait_ready(self):
-        wait_for(lambda: self._alive() and self.probe("readyz") == 200, 240)
+        def is_ready():
+            with suppress(httpx.TransportError):  # if it is exiting, its log says more
+                return self._alive() and self.probe("readyz") == 200
+
+        wait_for(is_ready, 240)
 
     def probe(self, name):
         return self.http.get(f"/{name}").status_code
