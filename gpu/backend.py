@@ -1,6 +1,7 @@
 """What a back end offers, and the choice between the two."""
 
 import logging
+import os
 from collections.abc import Callable
 from mmap import mmap
 from pathlib import Path
@@ -47,6 +48,8 @@ def open_backend(choice: str, arena: mmap, cache_dir: Path, debug_sync: bool) ->
 
     if choice == "cpu":
         return CpuBackend(arena)
+    # CuPy's import makes a cache folder that we never use, and fails if the home folder is read-only.
+    os.environ.setdefault("CUPY_CACHE_DIR", os.path.dirname(__file__))
     try:
         from gpu.cuda.startup import open_cuda
 

@@ -20,12 +20,10 @@ from gpu.channel import ParentChannel
 from gpu.child import become_child
 from gpu.errors import Cancelled, DeviceError, OutOfMemory, Overflow
 from gpu.executor import Executor
-from gpu.memory.units import MIB
 
 log = logging.getLogger("sortyard.worker")
 
-_IDLE_SECONDS = 1.0  # between probes; also how long a large block is kept for the next job
-_SMALL_BLOCK = 4 * MIB
+_IDLE_SECONDS = 1.0  # between probes
 _POLL_SECONDS = 0.005
 _START_SECONDS = 600.0
 # Rates that no working machine falls below. A step that takes longer has hung.
@@ -71,15 +69,12 @@ class Worker:
         while True:
             self._pulse.allow(_IDLE_SECONDS)
             if not self._read_messages(_IDLE_SECONDS):
-                self._rest()
+                self._backend.probe()
+            self._executor.allocator.trim_if_stale()
             while self._jobs:
                 self._channel.send(self._run(self._jobs[0]))
                 self._cancelled.discard(self._jobs.popleft().id)
-
-    def _rest(self) -> None:
-        if self._executor.allocator.kept_bytes > _SMALL_BLOCK:
-            self._executor.allocator.trim()
-        self._backend.probe()
+                self._executor.allocator.trim_if_stale()
 
     def _read_messages(self, timeout: float) -> bool:
         messages = self._channel.receive_all(timeout)

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from service.errors import Problem, quote
 from service.gate import ASSETS, Gate
 from service.openapi import declare_api_key
-from service.routes import compute, health
+from service.routes import compute, datasets, health
 from service.runtime import Runtime
 from sortyard import __version__
 
@@ -38,6 +38,7 @@ def build_app(runtime: Runtime, wait_for_worker: bool) -> FastAPI:
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
     compute.add_routes(app, runtime)
+    datasets.add_routes(app, runtime)
     health.add_routes(app, runtime)
     declare_api_key(app)
     app.add_exception_handler(HTTPException, _routing_problem)

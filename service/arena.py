@@ -11,14 +11,15 @@ import mmap
 import os
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
 from gpu.memory.host import HostMemory
 from gpu.memory.units import HEADROOM, MIB, round_up
 from service.errors import Problem, out_of_memory
+from service.holding import Held, in_thread, to_its_end
 from service.spans import Span, Spans
 
 T = TypeVar("T")
@@ -32,53 +33,21 @@ def pages(size: int) -> int:
     return round_up(size, mmap.PAGESIZE)
 
 
-class Lease:
-    """A share of the budget, returned when the last holder releases it."""
+class Lease(Held):
+    """A share of the budget."""
 
     def __init__(self, arena: "Arena", size: int, offset: int = 0, mapped: bool = False) -> None:
         self._arena = arena
-        self._holders = 1
         self.size = size
         self.offset = offset
         self.mapped = mapped  # else it stands for memory that a helper allocates by itself
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
 
     @property
     def view(self) -> memoryview:
         return self._arena.view[self.offset : self.offset + self.size]
 
-    def retain(self) -> Self:
-        self._holders += 1
-        return self
-
-    def release(self) -> None:
-        self._holders -= 1
-        if not self._holders:
-            self._arena.shrink(self, 0)
-
-
-def hold_until(done: asyncio.Future[Any], *leases: Lease) -> None:
-    """Keeps memory from being reused while a thread or process may still touch it."""
-    for lease in leases:
-        lease.retain()
-
-    def release(_: object) -> None:
-        for lease in leases:
-            lease.release()
-
-    done.add_done_callback(release)
-
-
-async def in_thread(work: Callable[[], T], *leases: Lease, pool: Executor | None = None) -> T:
-    done = asyncio.get_running_loop().run_in_executor(pool, work)
-    done.add_done_callback(lambda _: done.cancelled() or done.exception())  # nobody may be waiting
-    hold_until(done, *leases)
-    return await asyncio.shield(done)
+    def _free(self) -> None:
+        self._arena.shrink(self, 0)
 
 
 class Arena:
@@ -110,7 +79,7 @@ class Arena:
             for size in sizes:
                 leases.append(self._place(size))
             if self._cold.size:
-                await self._settle(self._back(leases), leases)
+                await to_its_end(self._back(leases), *leases)
         except BaseException:
             for lease in leases:
                 lease.release()
@@ -123,7 +92,7 @@ class Arena:
         lease = Lease(self, size)
         self._count(pages(size))
         try:
-            await self._settle(self._make_room(size), [lease])
+            await to_its_end(self._make_room(size), lease)
         except BaseException:
             lease.release()
             raise
@@ -136,7 +105,7 @@ class Arena:
             self._admit(more, held=pages(lease.size))
             self._claim(end, end + more)
             lease.size = size
-            await self._settle(self._back([lease]), [lease])
+            await to_its_end(self._back([lease]), lease)
             return
         if pages(size) > self.limit:
             raise self._refusal(pages(size), 0)
@@ -146,6 +115,7 @@ class Arena:
             await in_thread(lambda: np.copyto(target, source), lease, moved)
             lease.offset, moved.offset = moved.offset, lease.offset
             lease.size, moved.size = moved.size, lease.size
+            lease.mapped, moved.mapped = moved.mapped, lease.mapped
 
     def shrink(self, lease: Lease, size: int) -> None:
         start, stop = lease.offset + pages(size), lease.offset + pages(lease.size)
@@ -184,6 +154,8 @@ class Arena:
         self.peak_bytes = max(self.peak_bytes, self.used_bytes)
 
     def _place(self, size: int) -> Lease:
+        if not size:
+            return Lease(self, 0)
         offset = self._free.first_fit(pages(size))
         if offset is None:
             raise out_of_memory("host", size, None, retryable=True)
@@ -197,13 +169,6 @@ class Arena:
         self._warm.remove(start, stop)
         self._spare_bytes = min(self._spare_bytes, self._warm.size)
         self._count(stop - start)
-
-    async def _settle(self, change: Awaitable[None], leases: list[Lease]) -> None:
-        """A change of size runs to its end, even if its caller is cancelled."""
-        done = asyncio.ensure_future(change)
-        done.add_done_callback(lambda _: done.cancelled() or done.exception())
-        hold_until(done, *leases)
-        await asyncio.shield(done)
 
     async def _back(self, leases: list[Lease]) -> None:
         ranges = [(lease.offset, lease.offset + pages(lease.size)) for lease in leases]

@@ -6,7 +6,8 @@ from hashlib import sha256
 from service.errors import Problem, StartupError
 from service.settings import Settings, is_loopback
 
-ANONYMOUS = ""
+# Who owns what is stored on a server without keys. A key with this name sees the same.
+ANONYMOUS = "anonymous"
 
 
 class Keys:

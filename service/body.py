@@ -3,17 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Self
 
 from starlette.requests import Request
 
-from gpu.memory.units import KIB, MIB
+from gpu.memory.units import MIB
+from service import direct
 from service.arena import Arena, Lease
-from service.errors import ClientGone, Problem, quote
+from service.content import InMemory
+from service.errors import ClientGone, Problem, Stalled, quote
 from service.formats.media import media_type
 from service.settings import Settings
 
-# A transfer must move this much within each time-out, so a trickle cannot hold memory for ever.
-PROGRESS_BYTES = 64 * KIB
 # Most jobs are over by then, and are spared the cost of a task that listens for a disconnect.
 _WATCH_AFTER_SECONDS = 0.02
 
@@ -21,7 +22,9 @@ _WATCH_AFTER_SECONDS = 0.02
 class Body:
     def __init__(self, request: Request, settings: Settings) -> None:
         headers = request.headers
+        self._scope = request.scope
         self._receive = request.receive
+        self._link: direct.Link | None = None
         self._settings = settings
         self._loop = asyncio.get_running_loop()
         self._unread = bytearray()
@@ -37,7 +40,13 @@ class Body:
         self.size = None if "transfer-encoding" in headers else int(headers.get("content-length", 0))
         if (encoding := headers.get("content-encoding", "identity")) != "identity":
             raise Problem("unsupported_format", f"Content-Encoding {quote(encoding)} is not supported. Send it plain.")
-        self._check_size(self.size or 0)
+        self.check_size(self.size or 0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._return_link()
 
     @asynccontextmanager
     async def supervised(self) -> AsyncIterator[None]:
@@ -67,6 +76,16 @@ class Body:
         """Drops bytes that `peek` has shown."""
         del self._unread[:size]
 
+    async def check_empty(self, option: str) -> None:
+        if self.size or await self.peek(1):
+            raise Problem("invalid_option", f"{option} takes the place of a body. Send one or the other.")
+
+    def in_place(self) -> None:
+        """A body is never in the arena beforehand."""
+
+    async def fill(self, lease: Lease) -> int:
+        return await self.read_into(lease, 0, lease.size)
+
     async def read_into(self, lease: Lease, start: int, stop: int) -> int:
         """Returns where the bytes end, which is before `stop` only at the end of the body."""
         view = lease.view
@@ -78,52 +97,78 @@ class Body:
             if start == stop or self._complete:
                 self._unread += chunk[taken:]
                 return start
-            chunk = memoryview(await self._next_chunk())
+            if self._link:
+                size = min(stop - start, self._outstanding)
+                await self._link.receive_into(view[start : start + size], lease)
+                self._count(size, last=size == self._outstanding)
+                return start + size
+            buffered = self._go_direct()
+            chunk = memoryview(await self._next_chunk() if buffered is None else buffered)
 
-    async def read_rest(self, arena: Arena, most: int | None = None) -> Lease:
+    async def read_rest(self, arena: Arena, most: int | None = None) -> InMemory:
         """All that is left, or some amount over `most`. Without a length, the lease grows."""
-        [lease] = await arena.lease(0 if self.size is None else self.size - self._received + len(self._unread))
-        try:
-            end = await self.read_into(lease, 0, lease.size)
+        [lease] = await arena.lease(self._outstanding + len(self._unread))
+        with lease:
+            end = await self.fill(lease)
             while await self.peek(1) and (most is None or end <= most):
                 await arena.grow(lease, end + max(end // 4, MIB // 4))
                 end = await self.read_into(lease, end, lease.size)
-        except BaseException:
-            lease.release()
-            raise
-        arena.shrink(lease, end)
-        return lease
+            arena.shrink(lease, end)
+            return InMemory(lease)
 
-    def _check_size(self, size: int) -> None:
+    def check_size(self, size: int) -> None:
         limit = self._settings.max_body_bytes
         if limit is not None and size > limit:
             raise Problem(
                 "too_large", f"The body is over {limit:,} bytes. Send less, or raise SORTYARD_MAX_BODY_BYTES."
             )
 
+    @property
+    def _outstanding(self) -> int:
+        """Bytes that are known to be still to come."""
+        return 0 if self.size is None else self.size - self._received
+
+    def _go_direct(self) -> bytes | None:
+        """Takes the socket if that pays and is possible, and returns what the server had buffered."""
+        if self._outstanding >= direct.WORTHWHILE_BYTES:
+            self._link = direct.borrow(self._scope, self._settings.upload_timeout)
+        if self._link is None:
+            return None
+        buffered = self._link.take_body(self._outstanding)
+        self._count(len(buffered), last=len(buffered) == self._outstanding)
+        return buffered
+
+    def _return_link(self) -> None:
+        if self._link:
+            self._link.release()
+            self._link = None
+
     async def _next_chunk(self) -> bytes:
+        assert self._link is None, "a body that has gone direct is only read into leases"
         if self._due is None or self._received >= self._due_bytes:
             self._due = self._settings.upload_timeout
-            self._due_bytes = self._received + PROGRESS_BYTES
+            self._due_bytes = self._received + direct.PROGRESS_BYTES
         # Only time spent waiting for the caller counts against it.
         started = self._loop.time()
         try:
             async with asyncio.timeout(self._due):
                 message = await self._receive()
         except TimeoutError:
-            raise Problem("upload_timeout", "The upload stalled. Send the whole body without pausing.") from None
+            raise Stalled from None
         self._due -= self._loop.time() - started
         if message["type"] == "http.disconnect":
             raise ClientGone
         chunk: bytes = message.get("body", b"")
-        self._received += len(chunk)
-        self._check_size(self._received)
-        if not message.get("more_body"):
-            self._finish()
+        self._count(len(chunk), last=not message.get("more_body"))
         return chunk
 
-    def _finish(self) -> None:
+    def _count(self, size: int, last: bool) -> None:
+        self._received += size
+        self.check_size(self._received)
+        if not last:
+            return
         self._complete = True
+        self._return_link()
         if self._deadline:
             self._deadline.reschedule(self._loop.time() + self._settings.job_timeout)
             self._watcher = self._loop.call_later(_WATCH_AFTER_SECONDS, self._start_watching)

@@ -16,6 +16,7 @@ STATUSES = {
     "conflict": 409,
     "too_large": 413,
     "unsupported_format": 415,
+    "range_not_satisfiable": 416,
     "invalid_option": 422,
     "unsupported_type": 422,
     "ambiguous_input": 422,
@@ -48,6 +49,11 @@ class Problem(Exception):
     def body(self) -> bytes:
         head = {"type": "about:blank", "title": HTTPStatus(self.status).phrase, "status": self.status}
         return json.dumps(head | {"code": self.code, "detail": self.detail} | self.fields).encode()
+
+
+class Stalled(Problem):
+    def __init__(self) -> None:
+        super().__init__("upload_timeout", "The upload stalled. Send the whole body without pausing.")
 
 
 class ClientGone(Exception):

@@ -31,7 +31,7 @@ class Gate:
         request_id = headers.get(b"x-request-id", b"")
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = urandom(8).hex().encode()
-        started = False
+        started, body_withheld = False, b"expect" in headers
 
         async def send_with_id(message: Message) -> None:
             nonlocal started
@@ -40,12 +40,17 @@ class Gate:
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
             await send(message)
 
+        async def receive_after_continue() -> Message:
+            nonlocal body_withheld
+            body_withheld = False
+            return await receive()
+
         self._runtime.open_requests += 1
         try:
             path = scope["path"].removeprefix(scope.get("root_path", ""))
             if path not in _OPEN_PATHS and not path.startswith(ASSETS + "/"):
                 scope["owner"] = self._runtime.keys.owner(headers.get(b"authorization", b""))
-            await self._app(scope, receive, send_with_id)
+            await self._app(scope, receive_after_continue if body_withheld else receive, send_with_id)
         except ClientGone:
             pass
         except Exception as error:
@@ -53,7 +58,7 @@ class Gate:
                 log.exception("request %s failed", request_id.decode())
                 error = Problem("internal", "The server hit a fault of its own. Report it with the X-Request-Id.")
             if not started:
-                await _send_problem(error, b"expect" in headers, send_with_id)
+                await _send_problem(error, body_withheld, send_with_id)
         finally:
             self._runtime.open_requests -= 1
 

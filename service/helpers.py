@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from gpu.memory.units import MIB
-from service.arena import Arena, Lease, hold_until
+from service.arena import Arena, Lease
 from service.errors import Problem, out_of_memory
 from service.formats import helper
+from service.holding import Held, hold_until
 from service.process import Child
 
 HELPER_MODULE = "service.formats.helper"
@@ -39,7 +40,7 @@ class Helper:
         self.working = await self._arena.charge(size)
         return size
 
-    async def ask(self, request: helper.Request, *leases: Lease) -> helper.Done:
+    async def ask(self, request: helper.Request, *leases: Held) -> helper.Done:
         reply = self._reply = asyncio.get_running_loop().create_future()
         self._child.send(request)
         try:
@@ -58,7 +59,7 @@ class Helper:
             raise Problem(outcome.code, outcome.detail, **outcome.fields)
         return outcome
 
-    def stop(self, *leases: Lease) -> asyncio.Future[str]:
+    def stop(self, *leases: Held) -> asyncio.Future[str]:
         self._child.kill()
         hold_until(self._child.exited, *leases)
         return self._child.exited

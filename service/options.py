@@ -1,10 +1,19 @@
 """The query options of each route. Anything unknown is refused, never ignored."""
 
 from functools import lru_cache
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 from urllib.parse import parse_qsl
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from gpu.tasks import Operation
 from service.errors import Problem, quote
@@ -30,21 +39,57 @@ _TEXT = WithJsonSchema({"type": "string"})
 Dtype = Annotated[str, AfterValidator(parse_dtype)]
 Shape = Annotated[tuple[int, ...], BeforeValidator(_parse_shape), _TEXT]
 Axis = Annotated[int | None, BeforeValidator(_parse_axis), _TEXT]
+ValueDtype = Annotated[Dtype | None, Field(description="Raw data is all keys, then all values of this type.")]
+Ttl = Annotated[float | None, Field(gt=0, le=10**10, description="Seconds until the dataset is deleted.")]
 
 
 class Query(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class DataOptions(Query):
+class _Layout(Query):
     dtype: Dtype | None = Field(None, description="The items' type, such as int32. Makes an untyped body raw.")
     shape: Shape | None = Field(None, description="Lengths with commas between, in C order.")
+
+
+class DatasetOptions(_Layout):
+    value_dtype: ValueDtype = None
+    size: int | None = Field(None, ge=0, lt=2**62, description="Opens an upload of this many bytes, sent in parts.")
+    durable: bool = Field(True, description="false keeps it in memory only.")
+    ttl: Ttl = None
+
+
+class PartOptions(Query):
+    offset: int = Field(0, ge=0, description="Where in the dataset the body belongs.")
+
+
+class _JobOptions(_Layout):
     axis: Axis = Field(-1, description="`none` flattens in C order.")
     format: Format | None = Field(None, description="The answer's format. By default Accept, else the input's.")
+    dataset: str | None = Field(None, description="Read this dataset, with no body.")
+    path: str | None = Field(None, description="Read this file under the data root, with no body.")
+    out_path: str | None = Field(None, description="Write the answer to this file under the data root.")
+    overwrite: bool = Field(False, description="Let out_path replace a file.")
+    store: bool = Field(False, description="Keep the answer as a dataset.")
+    durable: bool | None = Field(None, description="With store: false keeps it in memory only.")
+    ttl: Ttl = None
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        clashes = {
+            "Give dataset or path, not both.": self.dataset is not None and self.path is not None,
+            "Give store or out_path, not both.": self.store and self.out_path is not None,
+            "overwrite needs out_path.": self.overwrite and self.out_path is None,
+            "durable and ttl need store=true.": not self.store and (self.durable, self.ttl) != (None, None),
+        }
+        for detail, clash in clashes.items():
+            if clash:
+                raise Problem("invalid_option", detail)
+        return self
 
 
-class SortOptions(DataOptions):
-    value_dtype: Dtype | None = Field(None, description="A raw body is all keys, then all values of this type.")
+class SortOptions(_JobOptions):
+    value_dtype: ValueDtype = None
     by: str | None = Field(None, description="A table's key column.")
     order: Literal["asc", "desc"] = "asc"
     nulls: Literal["last", "first"] = "last"
@@ -53,7 +98,7 @@ class SortOptions(DataOptions):
     algorithm: Literal["auto", "radix"] = "auto"
 
 
-class ScanOptions(DataOptions):
+class ScanOptions(_JobOptions):
     op: Operation = "sum"
     exclusive: bool = Field(False, description="Leave each item out of its own result.")
     reverse: bool = Field(False, description="Run from the end.")

@@ -9,8 +9,8 @@ from itertools import count
 
 from gpu import messages as m
 from gpu.tasks import Task
-from service.arena import Lease
 from service.errors import Problem
+from service.holding import Held
 from service.process import Child
 
 # The worker holds a few jobs in hand, so that it does not idle for a round trip between them.
@@ -20,7 +20,7 @@ _SENT_AHEAD = 4
 @dataclass(slots=True)
 class _Ticket:
     job: m.Job
-    leases: tuple[Lease, ...]
+    leases: tuple[Held, ...]
     answer: asyncio.Future[m.Finished]
     crashed_once: bool = False
 
@@ -60,7 +60,7 @@ class JobQueue:
         finally:
             self.depth -= 1
 
-    async def run(self, task: Task, source: int, target: int, limit: int, *leases: Lease) -> m.Finished:
+    async def run(self, task: Task, source: int, target: int, limit: int, *leases: Held) -> m.Finished:
         """If the caller is cancelled, `leases` stay held until the worker has let go of the job."""
         if self._refusal:
             raise Problem("not_ready", self._refusal)

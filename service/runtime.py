@@ -15,6 +15,8 @@ from service.errors import Problem
 from service.helpers import HelperPool
 from service.queue import JobQueue
 from service.settings import Settings
+from service.storage.data_root import DataRoot
+from service.storage.store import DatasetStore
 from service.supervisor import Supervisor
 
 log = logging.getLogger("sortyard")
@@ -30,6 +32,8 @@ class Runtime:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.keys = Keys(settings)
+        self.data_root = DataRoot(settings)
+        self.datasets = DatasetStore(settings)
         self.queue = JobQueue(settings.queue_size)
         self.supervisor = Supervisor(settings, self.queue, self._meet)
         self.started = asyncio.Event()
@@ -76,6 +80,7 @@ class Runtime:
                 task.cancel()
             await asyncio.gather(*tasks, self.helpers.close(), return_exceptions=True)
             self.arena.close()
+            self.datasets.close()
 
     def _meet(self, device: Device) -> None:
         if self._budgets:
@@ -92,4 +97,8 @@ class Runtime:
     async def _keep_house(self) -> None:
         while True:
             await asyncio.sleep(_HOUSEKEEPING_SECONDS)
-            await self.arena.release_spare()
+            try:
+                await self.datasets.delete_expired()
+                await self.arena.release_spare()
+            except Exception:
+                log.exception("housekeeping failed")

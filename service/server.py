@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from gpu.child import LOG_FORMAT
 from service.app import build_app
+from service.direct import DirectProtocol
 from service.errors import StartupError
 from service.runtime import Runtime
 from service.settings import Settings
@@ -30,7 +31,7 @@ class _Server(uvicorn.Server):
             build_app(runtime, wait_for_worker=False),
             host=settings.host,
             port=settings.port,
-            http="httptools",
+            http=DirectProtocol,
             ws="none",
             lifespan="on",
             log_config=None,
@@ -55,9 +56,14 @@ class _Server(uvicorn.Server):
         if runtime.supervision.done():
             self.failure = runtime.supervision.exception()
             return True
-        if runtime.draining and (not runtime.open_requests or time.monotonic() >= self._drained_by):
+        if runtime.draining and (self._is_idle() or time.monotonic() >= self._drained_by):
             return True
         return await super().on_tick(counter)
+
+    def _is_idle(self) -> bool:
+        # A request ends before a slow reader has taken the last of its answer.
+        unsent = (connection.transport.get_write_buffer_size() for connection in self.server_state.connections)
+        return not self._runtime.open_requests and not any(unsent)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._runtime.queue.refuse("The server shut down before the job was done. Send it again.")

@@ -25,6 +25,7 @@ class Settings(BaseSettings):
     device: Literal["auto", "cuda", "cpu"] = Field("auto", description="auto, cuda or cpu")
     device_memory_limit: Size | None = Field(None, description="budget on the card, such as 2GiB")
     host_memory_limit: Size | None = Field(None, description="budget for data in host memory")
+    disk_limit: Size | None = Field(None, description="budget for durable datasets")
     max_body_bytes: Size | None = Field(None, description="largest request body")
     queue_size: PositiveInt = Field(256, description="jobs admitted at once")
     job_timeout: PositiveFloat = Field(3600, description="seconds from the end of an upload to its answer")
@@ -36,6 +37,11 @@ class Settings(BaseSettings):
         default_factory=lambda: _user_folder("XDG_CACHE_HOME", "~/.cache"),
         description="folder for compiled kernels",
     )
+    state_dir: Path = Field(
+        default_factory=lambda: _user_folder("XDG_STATE_HOME", "~/.local/state"),
+        description="folder for durable datasets",
+    )
+    data_root: Path | None = Field(None, description="folder open to path and out_path")
     api_keys: SecretStr | None = Field(None, description="name:secret,...")
     api_keys_file: Path | None = Field(None, description="file of name:secret entries")
     no_auth: bool = Field(False, description="allow listening off loopback without keys")

@@ -23,6 +23,7 @@ _TICK_SECONDS = 0.1
 _IMPORT_SECONDS = 60.0  # a starting worker cannot beat until Python has loaded it
 _DYING_SECONDS = 30.0  # a process stuck in the driver survives even SIGKILL
 _STABLE_SECONDS = 30.0  # a worker that was ready this long ends a run of failures
+_MOST_JOB_STRIKES = 5
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 30.0
 
 
@@ -36,7 +37,9 @@ class Supervisor:
         self._ready_since: float | None = None
         self._silent_seconds = 0.0
         self._last_words = ""
-        self._failures = 0  # in a row
+        # Deaths in a row. Those under a job are the job's: they slow restarts, but never exhaust them.
+        self._failures = 0
+        self._job_deaths = 0
         self._unpins: dict[int, asyncio.Future[None]] = {}
         self._unpin_ids = count()
         self.state: Literal["starting", "ready", "replacing", "failed"] = "starting"
@@ -57,14 +60,13 @@ class Supervisor:
                 if self._device is None:
                     raise StartupError(f"the worker did not start: {self.cause}")
                 log.error("replacing the worker: %s", self.cause)
-                self._failures += 1
                 if self._failures > self._settings.max_restarts:
                     self._give_up()
                 elif self.state != "failed":
                     self.state = "replacing"
                 # Even after giving up it keeps trying, for hosts where nothing acts on /healthz.
-                if self._failures > 1:
-                    await asyncio.sleep(min(_FIRST_DELAY * 2 ** min(self._failures - 2, 16), _LONGEST_DELAY))
+                if (strikes := self._failures + min(self._job_deaths, _MOST_JOB_STRIKES)) > 1:
+                    await asyncio.sleep(min(_FIRST_DELAY * 2 ** min(strikes - 2, 16), _LONGEST_DELAY))
                 self.restarts += 1
         finally:
             if self._worker:
@@ -86,6 +88,7 @@ class Supervisor:
             worker = self._worker = await Child.spawn(WORKER_MODULE, arena_fd, m.FromWorker, self._receive)
         except OSError as error:
             self.cause = f"it could not be started: {error}"
+            self._failures += 1
             return
         # A replacement never falls back to the CPU: plans and budgets were made for the card.
         device = self._device.kind if self._device else settings.device
@@ -94,7 +97,11 @@ class Supervisor:
 
         self.cause = self._last_words or worker.exited.result()
         if self._ready_since is not None and time.monotonic() - self._ready_since > _STABLE_SECONDS:
-            self._failures = 0
+            self._failures = self._job_deaths = 0
+        if self._queue.busy:
+            self._job_deaths += 1
+        else:
+            self._failures += 1
         self._worker, self._ready_since, self.used_bytes = None, None, 0
         while self._unpins:
             self._unpins.popitem()[1].set_result(None)
@@ -128,7 +135,7 @@ class Supervisor:
     def _receive(self, message: m.FromWorker) -> None:
         self._silent_seconds = 0.0
         if isinstance(message, m.Finished):
-            self._failures, self.used_bytes = 0, 0
+            self._failures = self._job_deaths = self.used_bytes = 0
             self.peak_bytes = max(self.peak_bytes, message.peak_bytes)
             self._queue.finish(message)
         elif isinstance(message, m.Heartbeat):

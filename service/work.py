@@ -1,9 +1,8 @@
 """A request once its data's schema is known: the task, the answer, and the room that they take."""
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from mmap import PAGESIZE
 
-import numpy as np
 from msgspec.structs import replace
 
 from gpu.memory.units import KIB
@@ -11,7 +10,7 @@ from gpu.tasks import Task
 from service.arena import pages
 from service.errors import Problem
 from service.formats import codec
-from service.formats.media import Format
+from service.formats.media import Accepted, Format
 from service.formats.schema import Schema
 from service.options import Options, SortOptions
 from service.scan_task import scan_task
@@ -35,26 +34,27 @@ class Work:
         self.helper_bytes = codec.writing_bytes(format, answer) if self.encoded_bytes > _INLINE_ANSWER_BYTES else 0
         self.host_bytes = sum(map(pages, (data.size, self.result_bytes, self.encoded_bytes, self.helper_bytes)))
 
-    @cached_property
-    def raw_headers(self) -> dict[str, str]:
-        """What a raw answer's bytes do not say."""
-        names = [np.dtype(column.dtype).name for column in self.answer.columns]
-        headers = dict(zip(("sortyard-dtype", "sortyard-value-dtype"), names, strict=False))
-        return headers | {"sortyard-shape": ",".join(map(str, self.answer.shape))}
-
     def resized(self, count: int) -> "Work":
         """The same work on a flat array or table of another length."""
-        shape = (count,)
-        return Work(
-            replace(self.task, shape=shape),
-            replace(self.data, shape=shape),
-            replace(self.answer, shape=shape),
-            self.format,
-        )
+        shape, before = (count,), max(self.data.count, 1)
+
+        def resize(schema: Schema) -> Schema:
+            columns = [
+                replace(c, words=replace(c.words, total=c.words.total * count // before)) if c.words else c
+                for c in schema.columns
+            ]
+            return replace(schema, shape=shape, columns=tuple(columns))
+
+        return Work(replace(self.task, shape=shape), resize(self.data), resize(self.answer), self.format)
+
+
+def prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted) -> Work:
+    # A table's schema is as large as its caller likes, so it is not kept.
+    return (_prepare.__wrapped__ if data.form == "table" else _prepare)(options, data, source_format, accepted)
 
 
 @lru_cache(maxsize=256)
-def prepare(options: Options, data: Schema, source_format: Format, accepted: tuple[Format | None, ...]) -> Work:
+def _prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted) -> Work:
     _check_axis(options.axis, data)
     # One .npy file cannot hold two arrays.
     is_pair = isinstance(options, SortOptions) and options.output == "both"

@@ -3,6 +3,7 @@
 import asyncio
 import mmap
 import os
+import time
 import tracemalloc
 
 import numpy as np
@@ -12,9 +13,10 @@ from hypothesis import strategies as st
 
 from gpu.cpu.backend import CpuBackend
 from gpu.executor import Executor
+from gpu.memory.allocator import CheckedAllocator
 from gpu.memory.host import HostMemory
 from gpu.messages import Job
-from gpu.planning import need
+from gpu.planning import Need, need
 from gpu.tasks import Scan, Sort, SortKey
 from service import arena as arena_module
 from service.arena import Arena
@@ -136,3 +138,15 @@ def test_numpy_stays_within_the_plan(task):
     finally:
         tracemalloc.stop()
     assert 0 < peak <= need(task, backend.device).device_bytes
+
+
+def test_small_jobs_do_not_keep_a_large_block_alive(monkeypatch):
+    source = CpuBackend(None).memory
+    source.keep_bytes = 1 << 40
+    allocator = CheckedAllocator(source, 1 << 40)
+    for clock, size, kept in [(0, 64, 64), (0.5, 2, 64), (0.9, 40, 64), (1.5, 2, 64), (2, 2, 0)]:
+        monkeypatch.setattr(time, "monotonic", lambda clock=clock: clock)
+        with allocator.lend(Need(size * MIB, size * MIB)):
+            pass
+        allocator.trim_if_stale()
+        assert allocator.kept_bytes == kept * MIB

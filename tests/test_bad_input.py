@@ -119,6 +119,7 @@ def test_bad_options(plain, target):
         ('[1, "NaN"]', "int32", "unsupported_type"),
         ('["2020-01-01", "2020-01-01T10"]', "datetime64[D]", "unsupported_type"),
         ('["2020-01-01", "9999-01-01"]', "datetime64[ns]", "unsupported_type"),
+        ('["2020-01-01", "20200101"]', "datetime64[D]", "unsupported_type"),
         ('["2020-01-01", "now"]', "datetime64[s]", "unsupported_type"),
     ],
 )
@@ -139,6 +140,8 @@ def test_tables_need_their_key(plain):
 
 
 def test_unknown_formats(plain):
+    problem(plain.post("sort", "[1]", {"accept": "text/csv"}), 415, "unsupported_format")
+    problem(plain.post("sort", "[1]", {"prefer": "respond-async"}), 422, "invalid_option")
     problem(plain.post("sort", pickle.dumps([1, 2])), 415, "unsupported_format")
     problem(plain.post("sort", "<a/>", {"content-type": "text/xml"}), 415, "unsupported_format")
     problem(plain.post("sort", "[1]", {"content-encoding": "gzip"}), 415, "unsupported_format")

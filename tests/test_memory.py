@@ -200,3 +200,16 @@ def test_a_long_run_levels_off(start, backend):
     server.wait_idle()
     assert resident(server) - before[0] < 24 * MIB
     wait_for(lambda: sum(process.num_fds() for process in server.family()) <= before[1] + 8)
+
+
+def test_a_refusal_after_continue_still_arrives(start):
+    server, body = start(host_memory_limit="64MiB"), npy(np.zeros(10_000_000, "i4"))
+    with server.open_request("/v1/sort", len(body), "Expect: 100-continue") as connection:
+        assert read_response(connection).status_code == 100
+        connection.sendall(body)
+        assert problem(read_response(connection), 507, "out_of_memory")["max_items"]
+
+
+def test_nulls_are_not_charged_as_text(plain):
+    items = ["a" * 100_000] + [None] * 200_000
+    assert plain.post("sort", json.dumps(items)).json() == items

@@ -1,20 +1,9 @@
 """Settings, keys, the OpenAPI page, and running under a plain uvicorn."""
 
-import subprocess
-import sys
-
 import pytest
 
 from service.settings import Settings, is_loopback
-from tests.support.server import environment, problem
-
-
-def refusal_to_start(*flags, **settings):
-    command = [sys.executable, "-m", "sortyard", "serve", "--port", "0", *flags]
-    env = environment(**settings) | {"CUDA_VISIBLE_DEVICES": ""}
-    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
-    assert result.returncode == 1 and "Traceback" not in result.stderr
-    return result.stderr
+from tests.support.server import problem, refusal_to_start
 
 
 def test_keys(start, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ import psutil
 import pytest
 
 from tests.support.reference import assert_same_bits
-from tests.support.server import load, problem, wait_for
+from tests.support.server import load, problem, read_response, wait_for
 
 X = np.random.default_rng(0).integers(0, 1000, 20_000, "i4")
 
@@ -172,3 +173,21 @@ def test_even_a_stuck_worker_follows_its_parent(start, pool):
     wait_for(lambda: not (server.faults / "hang").exists())
     server.process.kill()
     wait_for(lambda: is_gone(worker))
+
+
+def test_jobs_that_kill_do_not_exhaust_the_restarts(start):
+    server = start(rigged=True, max_restarts=1)
+    server.arm("abort", 4)
+    for _ in range(2):
+        problem(server.post("sort", X), 500, "worker_crashed")
+        assert server.probe("healthz") == 200
+    server.check_works()
+
+
+def test_a_drain_waits_for_a_slow_reader(start):
+    server, size = start(), 4_100_000
+    with server.open_request("/v1/sort?dtype=int32", size, body=bytes(size)) as connection:
+        connection.recv(1, socket.MSG_PEEK)
+        server.process.terminate()
+        time.sleep(1.6)
+        assert read_response(connection).content == bytes(size)

@@ -1,12 +1,17 @@
 """The one door to a back end's memory: the budget, then what is really free, then the call."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
 from gpu.errors import OutOfMemory, Resource
-from gpu.memory.units import HEADROOM
+from gpu.memory.units import HEADROOM, MIB
 from gpu.planning import Need
+
+# Others on the card get a large block back this soon after the last job that needed it.
+_KEEP_SECONDS = 1.0
+_SMALL_BLOCK = 4 * MIB
 
 
 class MemorySource(Protocol):
@@ -27,6 +32,7 @@ class CheckedAllocator:
     def __init__(self, source: MemorySource, limit: int) -> None:
         self._source = source
         self._address = 0
+        self._needed_at = 0.0
         self.limit = limit
         self.kept_bytes = 0
         self.used_bytes = 0
@@ -46,8 +52,14 @@ class CheckedAllocator:
             yield self._address
         finally:
             self.used_bytes = 0
+            if 2 * need.block_bytes > self.kept_bytes:
+                self._needed_at = time.monotonic()
             if self.kept_bytes > self._source.keep_bytes:
                 self.trim()
+
+    def trim_if_stale(self) -> None:
+        if self.kept_bytes > _SMALL_BLOCK and time.monotonic() - self._needed_at >= _KEEP_SECONDS:
+            self.trim()
 
     def trim(self) -> None:
         """Gives the kept block back."""

@@ -1,6 +1,7 @@
 """From a flat list of JSON values to a typed column, never losing a digit in silence."""
 
 import json
+import re
 import warnings
 from collections.abc import Callable
 from types import NoneType
@@ -50,7 +51,7 @@ def to_column(name: str, items: list[Any], dtype: str | None) -> Typed:
 
 def _unfit(items: list[Any], is_unfit: Callable[[Any], bool], what: str, code: str = "unsupported_type") -> Problem:
     index = next(index for index, item in enumerate(items) if is_unfit(item))
-    return Problem(code, f"Item {index}, {quote(items[index])}, {what}. Correct it or choose a dtype.", index=index)
+    return Problem(code, f"Item {index}, {quote(items[index])}, {what}. Correct it, or send .npy.", index=index)
 
 
 def _inferred(items: list[Any], kinds: set[type]) -> NDArray[Any]:
@@ -107,8 +108,8 @@ def _times(items: list[Any], kinds: set[type], dtype: np.dtype[Any]) -> NDArray[
     def parse(item: Any) -> Any:
         if item is None or item == "NaT":
             return np.datetime64("NaT", "D")
-        if type(item) is not str or not item.lstrip("-")[:1].isdigit():
-            return None  # NumPy would also take "now"
+        if type(item) is not str or not re.match(r"-?[0-9]{4}$|-?[0-9]{4,}-", item):
+            return None  # NumPy would take "now", and "20200101" as a year
         try:
             exact, typed = np.datetime64(item), np.array(item, dtype)[()]
             # NumPy drops digits and wraps years without a word.
@@ -130,7 +131,10 @@ def _text(name: str, items: list[Any], nulls: NDArray[np.bool_] | None) -> Typed
     ranks = {word: rank for rank, word in enumerate(distinct)} | {None: 0}
     values = np.fromiter(map(ranks.__getitem__, items), np.int32, len(items))
     lines = [json.dumps(word, ensure_ascii=False).encode(errors="backslashreplace") for word in distinct]
-    total = int(np.bincount(values, minlength=len(lines)) @ np.fromiter(map(len, lines), np.int64, len(lines)))
+    total = int(
+        np.bincount(values if nulls is None else values[~nulls], minlength=len(lines))
+        @ np.fromiter(map(len, lines), np.int64, len(lines))
+    )
     words = b"\n".join(lines)
     return Typed(
         Column(name, values.dtype.str, nulls is not None, Words(len(lines), len(words), total)), values, nulls, words

@@ -3,11 +3,14 @@
 import json
 import re
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Literal
 
 from service.errors import Problem, quote
+from service.formats.schema import Schema, type_name
 
 Format = Literal["json", "npy", "npz", "raw"]
+Accepted = tuple[Format | None, ...]  # best first; None stands for a wildcard
 
 MEDIA_TYPES: dict[Format, str] = {
     "json": "application/json",
@@ -22,6 +25,9 @@ _FORM = "application/x-www-form-urlencoded"  # what `curl -d` sends
 _GENERIC = ("", _FORM, "text/plain", MEDIA_TYPES["raw"])
 _BY_MEDIA_TYPE = {media_type: name for name, media_type in MEDIA_TYPES.items()}
 _HARMLESS_IN_ACCEPT = ("*/*", "application/*")
+_BY_EXTENSION: dict[str, Format] = {".json": "json", ".npy": "npy", ".npz": "npz", ".raw": "raw", ".bin": "raw"}
+# A file with one of these names must not get other contents.
+_FOREIGN_EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".arrows", ".feather")
 _SEND_INSTEAD = "Send JSON, .npy, .npz, or raw bytes with dtype."
 
 
@@ -36,6 +42,20 @@ def declared_format(media: str, has_dtype: bool) -> Format | None:
     if media not in _BY_MEDIA_TYPE:
         raise Problem("unsupported_format", f"Content-Type {quote(media)} is not supported. {_SEND_INSTEAD}")
     return _BY_MEDIA_TYPE[media]
+
+
+def format_of_name(path: str) -> Format | None:
+    extension = PurePath(path).suffix.lower()
+    if extension in _FOREIGN_EXTENSIONS:
+        raise Problem("unsupported_format", f"{extension} files are not supported. Use .npy, .npz, .json or .raw.")
+    return _BY_EXTENSION.get(extension)
+
+
+def raw_headers(schema: Schema) -> dict[str, str]:
+    """What raw bytes do not say."""
+    names = [type_name(column.dtype) for column in schema.columns]
+    headers = dict(zip(("sortyard-dtype", "sortyard-value-dtype"), names, strict=False))
+    return headers | {"sortyard-shape": ",".join(map(str, schema.shape))}
 
 
 def recognise(head: bytes, media: str) -> Format:
@@ -54,7 +74,9 @@ def recognise(head: bytes, media: str) -> Format:
             "The body is not JSON and has no line breaks. curl -d strips them: use --data-binary, "
             "and write a list as [3,1,2].",
         )
-    raise Problem("unsupported_format", f"The body's format is not recognised. {_SEND_INSTEAD}")
+    raise Problem(
+        "unsupported_format", f"A body that starts with {quote(head[:16])} is not recognised. {_SEND_INSTEAD}"
+    )
 
 
 def check_really_raw(head: bytes, media: str) -> None:
@@ -76,8 +98,8 @@ def _as_text(head: bytes) -> str | None:
 
 
 @lru_cache(maxsize=64)
-def accepted_formats(accept: str) -> tuple[Format | None, ...]:
-    """Best first. None stands for a wildcard; types that we never write are passed over."""
+def accepted_formats(accept: str) -> Accepted:
+    """Types that we never write are passed over."""
     ranked: list[tuple[float, bool, Format | None]] = []
     for entry in accept.split(","):
         media = media_type(entry)
@@ -85,4 +107,6 @@ def accepted_formats(accept: str) -> tuple[Format | None, ...]:
         quality = float(weight[1]) if weight else 1.0
         if quality and (media in _BY_MEDIA_TYPE or media in _HARMLESS_IN_ACCEPT):
             ranked.append((quality, media in _BY_MEDIA_TYPE, _BY_MEDIA_TYPE.get(media)))
+    if not ranked and re.search("text/csv|application/(x-ndjson|vnd.apache.)", accept):
+        raise Problem("unsupported_format", f"Cannot answer in {quote(accept)}. Accept JSON, .npy, .npz or raw bytes.")
     return tuple(name for *_, name in sorted(ranked, key=lambda rank: rank[:2], reverse=True))

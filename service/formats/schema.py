@@ -87,6 +87,11 @@ def parse_dtype(name: str) -> str:
     return np.dtype(name).str
 
 
+@lru_cache(maxsize=256)
+def type_name(dtype: str) -> str:
+    return np.dtype(dtype).name
+
+
 def check_dtype(dtype: np.dtype[Any]) -> str:
     """For a type that a file declares."""
     if dtype.hasobject:

@@ -1,11 +1,14 @@
 """Sort, scan, and their plans."""
 
+from contextlib import ExitStack
+
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
 from gpu.planning import algorithm
+from service.body import Body
+from service.endpoints import Endpoints
 from service.errors import Problem
-from service.intake import described_by
 from service.openapi import DATA, describe
 from service.options import Options, ScanOptions, SortOptions, parse_query
 from service.pipeline import run_request
@@ -34,20 +37,24 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
 
     @app.get("/v1/sort/plan", openapi_extra=describe(SortOptions))
     async def plan_sort(request: Request) -> Plan:
-        """The memory that a sort of `dtype` and `shape` would take, with nothing uploaded."""
-        return _plan(runtime, parse_query(SortOptions, request.scope["query_string"]))
+        """The memory that a sort of `dtype` and `shape`, a `dataset` or a `path` would take, with nothing uploaded."""
+        return await _plan(runtime, request, parse_query(SortOptions, request.scope["query_string"]))
 
     @app.get("/v1/scan/plan", openapi_extra=describe(ScanOptions))
     async def plan_scan(request: Request) -> Plan:
-        """The memory that a scan of `dtype` and `shape` would take, with nothing uploaded."""
-        return _plan(runtime, parse_query(ScanOptions, request.scope["query_string"]))
+        """The memory that a scan of `dtype` and `shape`, a `dataset` or a `path` would take, with nothing uploaded."""
+        return await _plan(runtime, request, parse_query(ScanOptions, request.scope["query_string"]))
 
 
-def _plan(runtime: Runtime, options: Options) -> Plan:
-    schema = described_by(options, None)
-    if schema is None:
-        raise Problem("invalid_option", "A plan needs to know the data. Give dtype and shape.")
-    work, budgets = prepare(options, schema, "raw", ()), runtime.budgets
+async def _plan(runtime: Runtime, request: Request, options: Options) -> Plan:
+    budgets, endpoints = runtime.budgets, Endpoints(runtime, request, options)
+    if options.dataset is not None or options.path is not None:
+        with Body(request, runtime.settings) as body, ExitStack() as held:
+            work = await (await endpoints.intake(body, held)).plan()
+    elif schema := endpoints.raw_layout.schema(None):
+        work = prepare(options, schema, "raw", ())
+    else:
+        raise Problem("invalid_option", "A plan needs to know the data. Give dtype and shape, or dataset, or path.")
     return Plan(
         device_bytes=budgets.device_need(work),
         host_bytes=work.host_bytes,

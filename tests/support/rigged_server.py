@@ -2,12 +2,14 @@
 
 import errno
 import os
+import signal
 import sys
+import time
 
 from service import server, supervisor
 from tests.support import faults
 
-real_fallocate = os.posix_fallocate
+real_fallocate, real_fsync, real_preadv = os.posix_fallocate, os.fsync, os.preadv
 
 
 def fallocate(*args):
@@ -16,7 +18,21 @@ def fallocate(*args):
     real_fallocate(*args)
 
 
+def fsync(descriptor):
+    if faults.strikes("fsync_no_space"):
+        raise OSError(errno.ENOSPC, "no space")
+    if faults.strikes("fsync_kill"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    real_fsync(descriptor)
+
+
+def preadv(*args):
+    while faults.is_armed("slow_read"):
+        time.sleep(0.01)
+    return real_preadv(*args)
+
+
 if __name__ == "__main__":
-    os.posix_fallocate = fallocate
+    os.posix_fallocate, os.fsync, os.preadv = fallocate, fsync, preadv
     supervisor.WORKER_MODULE = "tests.support.rigged_worker"
     sys.exit(server.serve(sys.argv[2:]))

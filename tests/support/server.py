@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 import numpy as np
@@ -63,7 +64,19 @@ def problem(response, status, code):
 
 
 class Server:
-    def __init__(self, folder, backend="cpu", *, rigged=False, command=None, env=None, armed=(), wait=True, **settings):
+    def __init__(
+        self,
+        folder,
+        backend="cpu",
+        *,
+        rigged=False,
+        command=None,
+        env=None,
+        armed=(),
+        wait=True,
+        verify=False,
+        **settings,
+    ):
         self.backend = backend
         self.kind = "cpu" if backend == "cpu" else "cuda"
         self.folder = folder
@@ -82,7 +95,7 @@ class Server:
         with self._log.open("w") as log:
             command = [sys.executable, "-m", *(command or [module, "serve"])]
             self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
-        self.http = httpx.Client(timeout=120, trust_env=False)
+        self.http = httpx.Client(timeout=120, trust_env=False, verify=verify)
         try:
             self.url, port = wait_for(
                 lambda: self._alive() and re.search(r"on (https?://127.0.0.1:(\d+))", self.log), 120
@@ -188,3 +201,12 @@ def read_response(connection):
     while len(body) < size and (more := connection.recv(size - len(body))):
         body += more
     return httpx.Response(status, headers=headers, content=body)
+
+
+def refusal_to_start(*flags, **settings):
+    command = [sys.executable, "-m", "sortyard", "serve", "--port", "0", *flags]
+    with TemporaryDirectory() as state:
+        env = environment(**{"state_dir": state} | settings) | {"CUDA_VISIBLE_DEVICES": ""}
+        result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    return result.stderr

@@ -1,0 +1,88 @@
+"""Bytes at rest, in the arena or in a file, behind one interface."""
+
+import asyncio
+import os
+import socket
+from functools import partial
+
+from gpu.memory.units import MIB
+from service.arena import Lease
+from service.errors import Problem
+from service.holding import Held, in_thread
+
+# One thread copies from the page cache at a fraction of the memory's speed.
+_READERS = 8
+_BYTES_PER_READER = 16 * MIB
+
+
+class InMemory(Held):
+    def __init__(self, lease: Lease, start: int = 0, stop: int | None = None) -> None:
+        self.lease = lease.retain()
+        self.start = start
+        self.size = (lease.size if stop is None else stop) - start
+        self.offset = lease.offset + start
+        self.view = lease.view[start : start + self.size]
+
+    def _free(self) -> None:
+        self.lease.release()
+
+    async def read(self, position: int, size: int) -> bytes:
+        return bytes(self.view[position : position + size])
+
+    def send_some(self, link: socket.socket, position: int, stop: int) -> int:
+        # Not sendfile: the socket would still point at these pages after they are reused.
+        return link.send(self.view[position:stop])
+
+
+class OnDisk(Held):
+    """Read with system calls, never mapped: a mapped file that is cut short kills its reader."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._stamp = self._current_stamp()
+        self.size = self._stamp[0]
+
+    def _free(self) -> None:
+        # The last close of a deleted file frees its blocks, which takes a while.
+        asyncio.get_running_loop().run_in_executor(None, os.close, self.descriptor)
+
+    async def read(self, position: int, size: int) -> bytes:
+        size = max(0, min(size, self.size - position))
+        data = await in_thread(partial(os.pread, self.descriptor, size, position), self)
+        if len(data) < size:
+            raise _changed()
+        return data
+
+    async def read_into(self, position: int, lease: Lease) -> None:
+        view = lease.view
+        share = max(_BYTES_PER_READER, -(-lease.size // _READERS))
+        reads = (partial(self._fill, view[at : at + share], position + at) for at in range(0, lease.size, share))
+        await asyncio.gather(*(in_thread(read, self, lease) for read in reads))
+        if await in_thread(self._current_stamp, self) != self._stamp:
+            raise _changed()
+
+    def send_some(self, link: socket.socket, position: int, stop: int) -> int:
+        return os.sendfile(link.fileno(), self.descriptor, position, stop - position)
+
+    def _fill(self, view: memoryview, position: int) -> None:
+        while view:
+            if not (count := os.preadv(self.descriptor, [view], position)):
+                raise _changed()
+            view, position = view[count:], position + count
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self.descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
+Content = InMemory | OnDisk
+
+
+def _changed() -> Problem:
+    return Problem("conflict", "The file changed while it was read. Try again once it is complete.")
+
+
+def write_all(descriptor: int, view: memoryview, position: int) -> None:
+    while view:
+        count = os.pwrite(descriptor, view, position)
+        view, position = view[count:], position + count

@@ -1,0 +1,92 @@
+"""The two ends of a job: the body, a dataset or a file in; the response, a dataset or a file out."""
+
+import asyncio
+from contextlib import ExitStack
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from service.body import Body
+from service.content import InMemory, OnDisk
+from service.formats import media
+from service.holding import in_thread
+from service.intake import Intake
+from service.options import Options, SortOptions
+from service.responses import ContentResponse, created
+from service.runtime import Runtime
+from service.sources import RawLayout, Source, Stored
+from service.storage.dataset import new_record
+from service.work import Work
+
+
+class Endpoints:
+    def __init__(self, runtime: Runtime, request: Request, options: Options) -> None:
+        self._runtime = runtime
+        self._request = request
+        self._options = options
+        value_dtype = options.value_dtype if isinstance(options, SortOptions) else None
+        self.raw_layout = RawLayout(options.dtype, options.shape, value_dtype)
+
+    async def check_target(self) -> None:
+        if (path := self._options.out_path) is not None:
+            await asyncio.to_thread(self._runtime.data_root.check_target, path, self._options.overwrite)
+
+    async def intake(self, body: Body, held: ExitStack) -> Intake:
+        runtime, options, raw = self._runtime, self._options, self.raw_layout
+        source: Source = body
+        if options.dataset is not None:
+            await body.check_empty("dataset")
+            dataset = runtime.datasets.find(self._request.scope["owner"], options.dataset)
+            content = await runtime.datasets.content(dataset)
+            held.callback(content.release)
+            source = Stored(content, dataset.media_type)
+            if raw.dtype is None:
+                stored = dataset.raw_layout
+                raw = RawLayout(stored.dtype, raw.shape or stored.shape, raw.value_dtype or stored.value_dtype)
+        elif options.path is not None:
+            await body.check_empty("path")
+            file = held.enter_context(await self._open(options.path))
+            format = media.format_of_name(options.path)
+            source = Stored(file, media.MEDIA_TYPES[format] if format else "")
+        return Intake(runtime, options, self._accepted(), source, raw, held)
+
+    async def deliver(self, work: Work, answer: InMemory, headers: dict[str, str]) -> Response:
+        runtime, options = self._runtime, self._options
+        if options.store:
+            dtypes = [column.dtype for column in work.answer.columns]
+            raw = RawLayout(dtypes[0], work.answer.shape, *dtypes[1:]) if work.format == "raw" else RawLayout()
+            record = new_record(self._request.scope["owner"], answer.size, work.format, raw)
+            dataset = await runtime.datasets.keep(
+                record, answer, options.durable is not False, options.ttl, runtime.arena
+            )
+            return created(self._request, dataset.describe(), headers)
+        if work.format == "raw":
+            headers |= media.raw_headers(work.answer)
+        if options.out_path is not None:
+            await in_thread(
+                partial(runtime.data_root.publish, options.out_path, answer.view, options.overwrite), answer
+            )
+            summary = {
+                "path": options.out_path,
+                "bytes": answer.size,
+                "format": work.format,
+                "shape": work.answer.shape,
+            }
+            return JSONResponse(summary, headers=headers)
+        headers["content-type"] = media.MEDIA_TYPES[work.format]
+        return ContentResponse(answer, headers, runtime.settings.upload_timeout)
+
+    def _accepted(self) -> media.Accepted:
+        path = self._options.out_path
+        if path is not None and self._options.format is None and (format := media.format_of_name(path)):
+            return (format,)
+        return media.accepted_formats(self._request.headers.get("accept", ""))
+
+    async def _open(self, path: str) -> OnDisk:
+        opening = asyncio.ensure_future(asyncio.to_thread(lambda: OnDisk(self._runtime.data_root.open(path))))
+        try:
+            return await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            opening.add_done_callback(lambda _: None if opening.exception() else opening.result().release())
+            raise

@@ -1,0 +1,99 @@
+"""Datasets: bytes that are uploaded once, in parallel parts if need be, and used by name."""
+
+import re
+
+from fastapi import FastAPI, Request, Response
+
+from service.body import Body
+from service.errors import Problem
+from service.formats import media
+from service.openapi import BINARY, DATA, describe
+from service.options import DatasetOptions, PartOptions, Query, parse_query
+from service.responses import ContentResponse, created
+from service.runtime import Runtime
+from service.sources import RawLayout
+from service.storage.dataset import Dataset, Description, new_record
+from service.storage.uploads import Uploads
+
+_PART = {media.MEDIA_TYPES["raw"]: BINARY}
+
+
+def add_routes(app: FastAPI, runtime: Runtime) -> None:
+    def find(request: Request, id: str) -> Dataset:
+        parse_query(Query, request.scope["query_string"])
+        return runtime.datasets.find(request.scope["owner"], id)
+
+    @app.post("/v1/datasets", status_code=201, response_model=Description, openapi_extra=describe(DatasetOptions, DATA))
+    async def create_dataset(request: Request) -> Response:
+        """Stores the body. With `size` and no body, opens an upload in parts."""
+        options = parse_query(DatasetOptions, request.scope["query_string"])
+        raw = RawLayout(options.dtype, options.shape, options.value_dtype)
+        with Body(request, runtime.settings) as body:
+            runtime.check_accepting()
+            format = media.declared_format(body.media_type, raw.dtype is not None)
+            record = new_record(request.scope["owner"], options.size or 0, format, raw)
+            uploads = Uploads(runtime.datasets, runtime.arena, body)
+            if options.size is None:
+                dataset = await uploads.whole(record, options.durable, options.ttl)
+            else:
+                await body.check_empty("size")
+                body.check_size(options.size)
+                dataset = await uploads.open(record, options.durable, options.ttl)
+        return created(request, dataset.describe())
+
+    @app.put("/v1/datasets/{id}", openapi_extra=describe(PartOptions, _PART))
+    async def put_part(request: Request, id: str) -> Description:
+        """One part of an upload: in any order, in parallel, and safe to repeat."""
+        offset = parse_query(PartOptions, request.scope["query_string"]).offset
+        dataset = runtime.datasets.find(request.scope["owner"], id)
+        with Body(request, runtime.settings) as body:
+            await Uploads(runtime.datasets, runtime.arena, body).part(dataset, offset)
+        return dataset.describe()
+
+    @app.get("/v1/datasets", openapi_extra=describe())
+    async def list_datasets(request: Request) -> list[Description]:
+        """The caller's datasets, oldest first."""
+        parse_query(Query, request.scope["query_string"])
+        return [dataset.describe() for dataset in runtime.datasets.owned_by(request.scope["owner"])]
+
+    @app.get("/v1/datasets/{id}", openapi_extra=describe())
+    async def describe_dataset(request: Request, id: str) -> Description:
+        return find(request, id).describe()
+
+    @app.delete("/v1/datasets/{id}", status_code=204, openapi_extra=describe())
+    async def delete_dataset(request: Request, id: str) -> None:
+        """Jobs and downloads that have started go on."""
+        await runtime.datasets.delete(find(request, id))
+
+    @app.get("/v1/datasets/{id}/data", response_class=Response, openapi_extra=describe(answer=DATA))
+    async def download_dataset(request: Request, id: str) -> Response:
+        """The bytes as they were stored, or one `Range` of them."""
+        dataset = find(request, id)
+        headers = {"content-type": dataset.media_type or media.MEDIA_TYPES["raw"], "accept-ranges": "bytes"}
+        headers["etag"] = f'"{id}"'
+        if dataset.record.format == "raw" and (schema := dataset.raw_layout.schema(dataset.record.bytes)):
+            headers |= media.raw_headers(schema)
+        with await runtime.datasets.content(dataset) as content:
+            part = None
+            if request.headers.get("if-range", headers["etag"]) == headers["etag"]:
+                part = _requested_range(request.headers.get("range", ""), content.size)
+            if part is not None:
+                headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{content.size}"
+            return ContentResponse(content, headers, runtime.settings.upload_timeout, part)
+
+
+def _requested_range(header: str, size: int) -> range | None:
+    """None for all of it: RFC 9110 lets a server pass over a header with several ranges, or a bad one."""
+    match = re.fullmatch(r"bytes=([0-9]{0,30})-([0-9]{0,30})", header.strip())
+    if not match or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if first:
+        part = range(int(first), min(int(last) + 1, size) if last else size)
+    else:
+        part = range(max(0, size - int(last)), size)
+    if not part:
+        problem = Problem("range_not_satisfiable", f"The dataset has {size:,} bytes. Ask for a range within them.")
+        problem.headers["Content-Range"] = f"bytes */{size}"
+        raise problem
+    return part

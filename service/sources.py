@@ -1,0 +1,71 @@
+"""Where a job's data comes from: the request's body, a dataset, or a file."""
+
+from typing import NamedTuple
+
+from gpu.tasks import width
+from service.arena import Arena, Lease
+from service.body import Body
+from service.content import Content, InMemory
+from service.formats.schema import Column, Schema, array_schema
+
+
+class RawLayout(NamedTuple):
+    """What raw bytes do not say about themselves."""
+
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    value_dtype: str | None = None
+
+    def schema(self, size: int | None) -> Schema | None:
+        """None if these and the number of bytes do not settle it."""
+        if self.dtype is None:
+            return None
+        item_bytes = width(self.dtype) + (width(self.value_dtype) if self.value_dtype else 0)
+        shape = self.shape or (None if size is None else (size // item_bytes,))
+        if shape is None:
+            return None
+        if self.value_dtype:
+            return Schema("pairs", shape, (Column("keys", self.dtype), Column("values", self.value_dtype)))
+        return array_schema(self.dtype, shape)
+
+
+class Stored:
+    """Content that is read as a body would be."""
+
+    waits_for_continue = False
+
+    def __init__(self, content: Content, media_type: str) -> None:
+        self._content = content
+        self._position = 0
+        self.media_type = media_type
+        self.size = content.size
+
+    async def peek(self, size: int) -> bytes:
+        return await self._content.read(self._position, size)
+
+    def skip(self, size: int) -> None:
+        self._position += size
+
+    def in_place(self) -> InMemory | None:
+        """The rest, if it is in the arena already."""
+        content = self._content
+        if not isinstance(content, InMemory):
+            return None
+        return InMemory(content.lease, content.start + self._position, content.start + content.size)
+
+    async def fill(self, lease: Lease) -> int:
+        assert not isinstance(self._content, InMemory), "that is used in place"
+        await self._content.read_into(self._position, lease)
+        self._position += lease.size
+        return lease.size
+
+    async def read_rest(self, arena: Arena, most: int | None = None) -> InMemory:
+        if rest := self.in_place():
+            return rest
+        [lease] = await arena.lease(self.size - self._position)
+        with lease:
+            await self.fill(lease)
+            return InMemory(lease)
+
+
+Source = Body | Stored

@@ -1,0 +1,1 @@
+"""Data at rest: datasets, and files under the data root."""

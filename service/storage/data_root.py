@@ -1,0 +1,110 @@
+"""Files that callers name with `path` and `out_path`. Every method blocks."""
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from service.content import write_all
+from service.errors import Problem, StartupError, quote
+from service.settings import Settings
+from service.storage.disk import full_disk_reported, reserve
+
+
+class DataRoot:
+    def __init__(self, settings: Settings) -> None:
+        self._root = settings.data_root and settings.data_root.resolve()
+        if self._root and not self._root.is_dir():
+            raise StartupError(f"SORTYARD_DATA_ROOT is not a folder: {self._root}")
+        own = (settings.state_dir, settings.cache_dir, settings.api_keys_file)
+        self._servers_own = [path.resolve() for path in own if path]
+
+    def open(self, path: str) -> int:
+        with self._folder_of(path) as (folder, name):
+            # Without O_NONBLOCK, opening a named pipe waits for a writer.
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise Problem("invalid_option", f"{quote(path)} is not a regular file. Name one that is.")
+        return descriptor
+
+    def check_target(self, path: str, overwrite: bool) -> None:
+        """Refuses before the job what `publish` would refuse after it."""
+        with self._folder_of(path) as (folder, name), suppress(FileNotFoundError):
+            if not os.access(".", os.W_OK, dir_fd=folder):
+                raise PermissionError(errno.EACCES, "its folder is not writable")
+            if not stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+                raise Problem("conflict", f"{quote(path)} exists and is not a regular file. Choose another name.")
+            if not overwrite:
+                raise FileExistsError(errno.EEXIST, "")
+
+    def publish(self, path: str, data: memoryview, overwrite: bool) -> None:
+        """The file appears whole or not at all."""
+        draft = f".sortyard-{secrets.token_hex(8)}"
+        with self._folder_of(path) as (folder, name), full_disk_reported(len(data)):
+            try:
+                _write_draft(folder, draft, data)
+                if overwrite:
+                    os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+                else:
+                    os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # fails if the name was taken since
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+            os.fsync(folder)
+
+    @contextmanager
+    def _folder_of(self, path: str) -> Iterator[tuple[int, str]]:
+        """Links are resolved first, and the walk follows none, so one swapped in meanwhile leads nowhere."""
+        if self._root is None:
+            raise Problem("forbidden", "This server has no SORTYARD_DATA_ROOT. Send the data in the body.")
+        with _explained(path):
+            real = Path(os.path.realpath(self._root / path))
+            if not real.is_relative_to(self._root) or any(map(real.is_relative_to, self._servers_own)):
+                raise Problem("forbidden", f"{quote(path)} is outside the data root. Name a file inside it.")
+            *steps, name = real.relative_to(self._root).parts or (".",)
+            folder = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                for step in steps:
+                    parent, folder = folder, os.open(step, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                    os.close(parent)
+                yield folder, name
+            finally:
+                os.close(folder)
+
+
+def _write_draft(folder: int, draft: str, data: memoryview) -> None:
+    try:
+        # A file with no name leaves nothing behind if the process is killed.
+        descriptor, named = os.open(".", os.O_WRONLY | os.O_TMPFILE, 0o666, dir_fd=folder), False
+    except OSError:
+        descriptor, named = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), True
+    try:
+        reserve(descriptor, 0, len(data))
+        write_all(descriptor, data, 0)
+        os.fsync(descriptor)
+        if not named:
+            os.link(f"/proc/self/fd/{descriptor}", draft, dst_dir_fd=folder)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError:
+        raise Problem("invalid_option", f"{quote(path)} is not a valid path. Correct it.") from None
+    except (FileNotFoundError, NotADirectoryError):
+        raise Problem("not_found", f"{quote(path)} or its folder does not exist under the data root.") from None
+    except FileExistsError:
+        raise Problem("conflict", f"{quote(path)} exists. Give overwrite=true to replace it.") from None
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ELOOP):
+            raise Problem("forbidden", f"The server may not use {quote(path)}: {error.strerror}.") from None
+        if error.errno in (errno.ENAMETOOLONG, errno.EISDIR, errno.ENXIO):
+            raise Problem("invalid_option", f"{quote(path)} cannot be used: {error.strerror}.") from None
+        raise

@@ -1,0 +1,92 @@
+"""One dataset, and how it is described to callers."""
+
+import asyncio
+import secrets
+import time
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from service.content import InMemory, OnDisk
+from service.formats.media import MEDIA_TYPES, Format
+from service.formats.schema import parse_dtype, type_name
+from service.sources import RawLayout
+from service.spans import Spans
+from service.storage.catalogue import Record
+
+# How long an upload that nobody adds to is kept, and a dataset in memory that has no ttl.
+FORGOTTEN_SECONDS = 3600.0
+
+
+class Description(BaseModel):
+    id: str
+    state: Literal["uploading", "ready"]
+    bytes: int
+    received_bytes: int
+    durable: bool
+    format: str | None
+    dtype: str | None
+    shape: list[int] | None
+    value_dtype: str | None
+    created_at: datetime
+    expires_at: datetime | None
+    sha256: str | None
+
+
+def new_record(owner: str, size: int, format: Format | None, raw: RawLayout) -> Record:
+    dtype, value_dtype = (name and type_name(name) for name in (raw.dtype, raw.value_dtype))
+    shape = raw.shape and ",".join(map(str, raw.shape))
+    return Record(f"ds_{secrets.token_hex(12)}", owner, size, format, dtype, shape or None, value_dtype, time.time())
+
+
+class Dataset:
+    def __init__(self, record: Record, durable: bool, ttl: float | None) -> None:
+        self.record = record
+        self.durable = durable
+        self.ttl = ttl if ttl or durable else FORGOTTEN_SECONDS
+        self.ready = False
+        self.deleted = False
+        self.memory: InMemory | None = None
+        self.upload: OnDisk | None = None  # a durable one's file, until it is ready
+        self.disk_bytes = 0  # taken from the budget
+        self.received = Spans()
+        self.writers: set[asyncio.Future[None]] = set()
+        self.sealing: asyncio.Future[None] | None = None  # from the moment every byte is there
+        self.verified: asyncio.Future[None] | None = None
+
+    @property
+    def media_type(self) -> str:
+        return next((media for name, media in MEDIA_TYPES.items() if name == self.record.format), "")
+
+    @property
+    def raw_layout(self) -> RawLayout:
+        record = self.record
+        shape = tuple(map(int, record.shape.split(","))) if record.shape else None
+        dtype, value_dtype = (name and parse_dtype(name) for name in (record.dtype, record.value_dtype))
+        return RawLayout(dtype, shape, value_dtype)
+
+    @property
+    def expired(self) -> bool:
+        is_changing = not self.ready and (self.writers or self.sealing)
+        return not is_changing and self.record.expires_at is not None and self.record.expires_at <= time.time()
+
+    def await_more(self) -> None:
+        self.record.expires_at = time.time() + min(self.ttl or FORGOTTEN_SECONDS, FORGOTTEN_SECONDS)
+
+    def describe(self) -> Description:
+        record, shape = self.record, self.raw_layout.shape
+        return Description(
+            id=record.id,
+            state="ready" if self.ready else "uploading",
+            bytes=record.bytes,
+            received_bytes=record.bytes if self.ready else self.received.size,
+            durable=self.durable,
+            format=record.format,
+            dtype=record.dtype,
+            shape=None if shape is None else list(shape),
+            value_dtype=record.value_dtype,
+            created_at=datetime.fromtimestamp(record.created_at, UTC),
+            expires_at=None if record.expires_at is None else datetime.fromtimestamp(record.expires_at, UTC),
+            sha256=record.sha256,
+        )

@@ -1,0 +1,50 @@
+"""Disk space: the budget, what is really free, and a full disk as a 507."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpu.memory.units import HEADROOM
+from service.errors import out_of_memory
+
+
+class DiskBudget:
+    def __init__(self, limit: int | None) -> None:
+        self._limit = limit
+        self.used_bytes = 0
+
+    def take(self, size: int) -> None:
+        if self._limit is not None and self.used_bytes + size > self._limit:
+            raise out_of_memory("disk", size, max(0, self._limit - self.used_bytes), retryable=False)
+        self.used_bytes += size
+
+
+@contextmanager
+def full_disk_reported(required: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise out_of_memory("disk", required, None, retryable=False) from None
+
+
+def reserve(descriptor: int, start: int, size: int) -> None:
+    """Takes the blocks now, so that a transfer does not fail at its end. Blocks the thread."""
+    volume = os.fstatvfs(descriptor)
+    available = max(0, volume.f_bavail * volume.f_frsize - HEADROOM)
+    if volume.f_blocks and size > available:  # some network file systems report no sizes
+        raise out_of_memory("disk", size, available, retryable=False)
+    if size:
+        with full_disk_reported(size):
+            os.posix_fallocate(descriptor, start, size)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

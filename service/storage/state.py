@@ -1,0 +1,85 @@
+"""The state folder: `uploads/ID` while a dataset arrives, then `datasets/ID` and a catalogue row.
+
+The row is written last and deleted first, so whatever a crash leaves is either whole or unlisted.
+Every method blocks.
+"""
+
+import fcntl
+import hashlib
+import logging
+import os
+import threading
+from pathlib import Path
+
+from service.errors import Problem, StartupError
+from service.storage.catalogue import Catalogue, Record
+from service.storage.disk import full_disk_reported, sync_folder
+
+log = logging.getLogger("sortyard")
+
+
+class StateFolder:
+    def __init__(self, root: Path) -> None:
+        self._uploads, self._datasets = root / "uploads", root / "datasets"
+        for folder in (root, self._uploads, self._datasets):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        self._lock_file = (root / "lock").open("a")
+        try:
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StartupError(f"another server is using {root}: call that one, or set SORTYARD_STATE_DIR") from None
+        catalogue = root / "catalogue.sqlite"
+        if not catalogue.exists() and any(self._datasets.iterdir()):
+            raise StartupError(f"{catalogue} is missing: restore it, or move {self._datasets} away")
+        self._catalogue = Catalogue(catalogue)
+        self._catalogue_turn = threading.Lock()
+        self.records_at_start = self._catalogue.records_at_start
+        sync_folder(root)
+        listed = {self._datasets / record.id for record in self.records_at_start}
+        for path in [*self._uploads.glob("ds_*"), *self._datasets.glob("ds_*")]:
+            if path not in listed:
+                path.unlink()
+
+    def begin(self, id: str) -> int:
+        with full_disk_reported():
+            return os.open(self._uploads / id, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+
+    def commit(self, record: Record, descriptor: int) -> None:
+        with full_disk_reported(record.bytes):
+            os.ftruncate(descriptor, record.bytes)
+            os.fsync(descriptor)
+            record.sha256 = _digest(self._uploads / record.id)
+            os.rename(self._uploads / record.id, self._datasets / record.id)
+            sync_folder(self._datasets)
+        with self._catalogue_turn:
+            self._catalogue.add(record)
+
+    def verify(self, record: Record) -> None:
+        path = self._datasets / record.id
+        if not path.exists() or _digest(path) != record.sha256:
+            log.error("%s does not match its checksum", path)
+            raise Problem("internal", "The dataset's file is damaged. Delete the dataset and upload it again.")
+
+    def open(self, id: str) -> int:
+        return os.open(self._datasets / id, os.O_RDONLY)
+
+    def remove(self, id: str) -> None:
+        with self._catalogue_turn:
+            try:
+                self._catalogue.remove(id)
+            except Problem:
+                # On a full disk the catalogue has no room for its journal until the file is gone.
+                (self._datasets / id).unlink(missing_ok=True)
+                self._catalogue.remove(id)
+        for folder in (self._uploads, self._datasets):
+            (folder / id).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        with self._catalogue_turn:
+            self._catalogue.close()
+        self._lock_file.close()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

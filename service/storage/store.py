@@ -1,0 +1,165 @@
+"""All the datasets of one server, from their first byte to their deletion."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from service.arena import Arena
+from service.content import Content, InMemory, OnDisk, write_all
+from service.errors import Problem, quote
+from service.holding import in_thread, to_its_end
+from service.settings import Settings
+from service.storage.catalogue import Record
+from service.storage.dataset import Dataset
+from service.storage.disk import DiskBudget, full_disk_reported, reserve
+from service.storage.state import StateFolder
+
+log = logging.getLogger("sortyard")
+
+
+def _not_found(id: str) -> Problem:
+    return Problem("not_found", f"There is no dataset {quote(id)}. It may have expired: upload it again.")
+
+
+class DatasetStore:
+    def __init__(self, settings: Settings) -> None:
+        self._disk = DiskBudget(settings.disk_limit)
+        self._datasets: dict[str, Dataset] = {}
+        self._folder: StateFolder | None = None
+        try:
+            self._folder = StateFolder(settings.state_dir)
+        except OSError as error:
+            log.warning("durable datasets are off; set SORTYARD_STATE_DIR to a writable folder: %s", error)
+            return
+        for record in self._folder.records_at_start:
+            dataset = self._datasets[record.id] = Dataset(record, durable=True, ttl=None)
+            dataset.ready, dataset.disk_bytes = True, record.bytes
+            self._disk.used_bytes += record.bytes
+
+    @property
+    def _state(self) -> StateFolder:
+        if self._folder is None:
+            raise Problem("forbidden", "This server has no writable SORTYARD_STATE_DIR. Use durable=false.")
+        return self._folder
+
+    def owned_by(self, owner: str) -> list[Dataset]:
+        return [dataset for dataset in self._datasets.values() if dataset.record.owner == owner and not dataset.expired]
+
+    def find(self, owner: str, id: str) -> Dataset:
+        dataset = self._datasets.get(id)
+        if dataset is None or dataset.record.owner != owner or dataset.expired:
+            raise _not_found(id)
+        return dataset
+
+    @asynccontextmanager
+    async def creating(self, record: Record, durable: bool, ttl: float | None) -> AsyncIterator[Dataset]:
+        """The dataset is listed if the block ends well; otherwise nothing of it is left."""
+        dataset = Dataset(record, durable, ttl)
+        try:
+            if durable:
+                dataset.upload = OnDisk(await asyncio.to_thread(self._state.begin, record.id))
+            yield dataset
+        except BaseException:
+            await to_its_end(self._discard(dataset))
+            raise
+        if not dataset.ready:
+            dataset.await_more()
+        self._datasets[record.id] = dataset
+
+    async def make_room(self, dataset: Dataset, size: int, arena: Arena) -> None:
+        """For a durable dataset, this may be called again with a larger size."""
+        if dataset.upload:
+            start, more = dataset.disk_bytes, size - dataset.disk_bytes
+            if more > 0:
+                self._disk.take(more)
+                dataset.disk_bytes = size
+                await in_thread(partial(reserve, dataset.upload.descriptor, start, more), dataset.upload)
+            return
+        [lease] = await arena.lease(max(size, 1))  # even an empty one counts, so their number is bounded
+        with lease:
+            dataset.memory = InMemory(lease, 0, size)
+
+    async def write(self, file: OnDisk, data: InMemory, position: int) -> None:
+        with full_disk_reported():
+            await in_thread(partial(write_all, file.descriptor, data.view, position), file, data)
+
+    async def keep(self, record: Record, data: InMemory, durable: bool, ttl: float | None, arena: Arena) -> Dataset:
+        async with self.creating(record, durable, ttl) as dataset:
+            if dataset.upload or not data.size:
+                await self.make_room(dataset, data.size, arena)
+            else:
+                dataset.memory = data.retain()
+            if dataset.upload:
+                await self.write(dataset.upload, data, 0)
+            await self.seal(dataset)
+        return dataset
+
+    async def seal(self, dataset: Dataset) -> None:
+        """Makes a dataset that has all its bytes ready, once no part is being written to it."""
+        dataset.sealing = dataset.sealing or asyncio.ensure_future(self._seal(dataset))
+        try:
+            await to_its_end(dataset.sealing)
+        except Exception:
+            await self.delete(dataset)  # after a failed fsync, its bytes cannot be trusted
+            raise
+
+    async def content(self, dataset: Dataset) -> Content:
+        """The caller releases it. It stays readable even if the dataset is deleted meanwhile."""
+        record = dataset.record
+        if not dataset.ready:
+            detail = f"The dataset has {dataset.received.size:,} of its {record.bytes:,} bytes. Send the other parts."
+            raise Problem("conflict", detail)
+        if dataset.memory:
+            return dataset.memory.retain()
+        if not dataset.deleted:
+            # A file that an earlier process wrote is checked once, on first use.
+            dataset.verified = dataset.verified or asyncio.ensure_future(asyncio.to_thread(self._state.verify, record))
+            await to_its_end(dataset.verified)
+        if dataset.deleted:
+            raise _not_found(record.id)
+        return OnDisk(self._state.open(record.id))
+
+    async def delete(self, dataset: Dataset) -> None:
+        if self._datasets.pop(dataset.record.id, None):
+            await to_its_end(self._discard(dataset))
+
+    async def delete_expired(self) -> None:
+        for dataset in [dataset for dataset in self._datasets.values() if dataset.expired]:
+            await self.delete(dataset)
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.close()
+
+    async def _seal(self, dataset: Dataset) -> None:
+        if dataset.writers:
+            await asyncio.wait(dataset.writers)
+        if dataset.deleted:
+            raise _not_found(dataset.record.id)
+        record = dataset.record
+        record.expires_at = None if dataset.ttl is None else time.time() + dataset.ttl
+        if file := dataset.upload:
+            await in_thread(partial(self._state.commit, record, file.descriptor), file)
+            self._disk.used_bytes -= dataset.disk_bytes - record.bytes
+            dataset.disk_bytes, dataset.upload, dataset.verified = record.bytes, None, dataset.sealing
+            file.release()
+        dataset.ready = True
+
+    async def _discard(self, dataset: Dataset) -> None:
+        dataset.deleted = True
+        if dataset.memory:
+            dataset.memory.release()
+            dataset.memory = None
+        if not dataset.durable or self._folder is None:
+            return
+        # A commit that is under way would otherwise list it again.
+        if dataset.sealing and not dataset.writers:
+            await asyncio.wait([dataset.sealing])
+        if dataset.upload:
+            dataset.upload.release()
+            dataset.upload = None
+        await asyncio.to_thread(self._folder.remove, dataset.record.id)
+        self._disk.used_bytes -= dataset.disk_bytes
