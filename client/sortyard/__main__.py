@@ -1,12 +1,10 @@
 import sys
 
+from sortyard._cli.main import run
+
 
 def main() -> None:
-    if sys.argv[1:2] != ["serve"]:
-        sys.exit("usage: sortyard serve [--help]")
-    from service.server import serve
-
-    sys.exit(serve(sys.argv[2:]))
+    sys.exit(run(sys.argv[1:]))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,196 @@
+"""Large bodies, straight between arrays and sockets on plain threads.
+
+httpx copies each byte several times while it holds the GIL, which caps it near 1 GB/s.
+"""
+
+import http.client
+import socket
+import ssl
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from urllib.parse import urlencode, urlsplit
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sortyard import _retry
+from sortyard._errors import Error, from_answer, unreachable
+from sortyard._wire import Answer, Payload
+
+MIB = 1 << 20
+CONNECT_SECONDS = 10.0
+
+_STREAMS = 8
+_SMALLEST_PART, _LARGEST_PART = 2 * MIB, 128 * MIB  # the largest is what a broken connection costs
+_STEP = 8 * MIB  # between reports of progress
+_PART_SILENCE_SECONDS = 300.0  # the last part of a durable upload waits for the disk
+
+# Told a stage ("upload" or "download"), the bytes just moved, and the stage's total.
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    headers: dict[str, str]
+    timeout: float | None
+    tls: ssl.SSLContext | None
+    progress: Progress | None = None
+
+
+class Transfer:
+    """One bulk operation. It blocks, and `cancel` ends it from another thread."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._address = urlsplit(server.url)
+        self._stopped = threading.Event()
+        self._sockets: set[socket.socket] = set()
+
+    def cancel(self) -> None:
+        self._stopped.set()
+        for link in list(self._sockets):
+            with suppress(OSError):
+                link.shutdown(socket.SHUT_RDWR)
+
+    def post(self, path: str, query: dict[str, str], payload: Payload, repeatable: bool) -> Answer:
+        with self._connection(self._server.timeout, repeatable) as connection:
+            headers = {"content-type": payload.media_type, "content-length": str(payload.size)}
+            self._send(connection, "POST", f"{path}?{urlencode(query)}", headers, payload.buffers, payload.size)
+            return self._read_answer(connection)
+
+    def upload(self, id: str, payload: Payload) -> None:
+        def put(connection: http.client.HTTPConnection, start: int, stop: int) -> None:
+            target, headers = f"/v1/datasets/{id}?offset={start}", {"content-length": str(stop - start)}
+            self._send(connection, "PUT", target, headers, payload.between(start, stop), payload.size)
+            _checked(connection.getresponse()).read()
+
+        self._in_parts(payload.size, put)
+
+    def download(self, id: str, size: int) -> Answer:
+        answer = Answer(200, {}, np.empty(size, np.uint8))
+
+        def get(connection: http.client.HTTPConnection, start: int, stop: int) -> None:
+            whole = stop - start == size
+            self._send(
+                connection, "GET", f"/v1/datasets/{id}/data", {} if whole else {"range": f"bytes={start}-{stop - 1}"}
+            )
+            response = _checked(connection.getresponse())
+            if response.length != stop - start:
+                raise Error("The server did not send the bytes that were asked for. Is a proxy dropping Range?")
+            answer.headers = _headers(response)
+            self._read(response, answer.body[start:stop], size)
+
+        self._in_parts(size, get)
+        return answer
+
+    def _in_parts(self, size: int, move: Callable[[http.client.HTTPConnection, int, int], None]) -> None:
+        # As many parts for each stream, so that all finish together.
+        streams = max(1, min(_STREAMS, size // _SMALLEST_PART))
+        total = streams * max(1, -(-size // (streams * _LARGEST_PART)))
+        parts = deque((size * number // total, size * (number + 1) // total) for number in range(total))
+        failures: list[BaseException] = []
+
+        def stream() -> None:
+            try:
+                with suppress(IndexError):
+                    while True:
+                        self._move_part(move, *parts.popleft())
+            except BaseException as error:
+                failures.append(error)
+                self.cancel()
+
+        with ThreadPoolExecutor(streams, "sortyard") as pool:
+            try:
+                for started in [pool.submit(stream) for _ in range(streams)]:
+                    started.result()
+            except BaseException:
+                self.cancel()
+                raise
+        if failures:
+            raise failures[0]
+
+    def _move_part(self, move: Callable[[http.client.HTTPConnection, int, int], None], start: int, stop: int) -> None:
+        for attempt in count(1):
+            try:
+                with self._connection(self._server.timeout or _PART_SILENCE_SECONDS, repeatable=True) as connection:
+                    return move(connection, start, stop)
+            except Error as error:
+                if (seconds := _retry.delay(error, attempt)) is None or self._stopped.wait(seconds):
+                    error._may_repeat = False
+                    raise
+
+    @contextmanager
+    def _connection(self, timeout: float | None, repeatable: bool) -> Iterator[http.client.HTTPConnection]:
+        host, tls = self._address.netloc.rpartition("@")[2], self._server.tls
+        connection = (
+            http.client.HTTPSConnection(host, timeout=CONNECT_SECONDS, context=tls)
+            if tls
+            else http.client.HTTPConnection(host, timeout=CONNECT_SECONDS)
+        )
+        link = None
+        try:
+            connection.connect()
+            self._sockets.add(link := connection.sock)
+            if self._stopped.is_set():
+                raise Error("The transfer was cancelled.")
+            link.settimeout(timeout)
+            yield connection
+        except (OSError, http.client.HTTPException) as error:
+            may_repeat = link is None or (repeatable and not (isinstance(error, TimeoutError) and self._server.timeout))
+            raise unreachable(self._server.url, error, may_repeat) from error
+        finally:
+            self._sockets.discard(link)
+            connection.close()
+
+    def _send(
+        self,
+        connection: http.client.HTTPConnection,
+        method: str,
+        target: str,
+        headers: dict[str, str],
+        body: Iterable[memoryview] = (),
+        total: int = 0,
+    ) -> None:
+        connection.request(method, self._address.path + target, headers=self._server.headers | headers)
+        # A server that refuses early may close; its answer then says more than the broken pipe.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            for buffer in body:
+                for start in range(0, len(buffer), _STEP):
+                    connection.sock.sendall(piece := buffer[start : start + _STEP])
+                    self._report("upload", len(piece), total)
+
+    def _read_answer(self, connection: http.client.HTTPConnection) -> Answer:
+        response = _checked(connection.getresponse())
+        if response.length is None:  # a proxy has made it chunked
+            body = np.frombuffer(bytearray(response.read()), np.uint8)
+        else:
+            self._read(response, body := np.empty(response.length, np.uint8), body.size)
+        return Answer(response.status, _headers(response), body)
+
+    def _read(self, response: http.client.HTTPResponse, target: NDArray[np.uint8], total: int) -> None:
+        view = target.data
+        while view:
+            if not (size := response.readinto(view[:_STEP])):
+                raise ConnectionResetError("the answer was cut short")
+            view = view[size:]
+            self._report("download", size, total)
+
+    def _report(self, stage: str, size: int, total: int) -> None:
+        if self._server.progress:
+            self._server.progress(stage, size, total)
+
+
+def _headers(response: http.client.HTTPResponse) -> dict[str, str]:
+    return {name.lower(): value for name, value in response.getheaders()}
+
+
+def _checked(response: http.client.HTTPResponse) -> http.client.HTTPResponse:
+    if response.status >= 300:
+        raise from_answer(response.status, _headers(response), response.read())
+    return response

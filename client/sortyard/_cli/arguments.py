@@ -1,0 +1,124 @@
+"""The command line's grammar. A job's flags are the API's options, and the server checks them."""
+
+import argparse
+import os
+from typing import Any, NoReturn
+
+from sortyard import __version__
+
+_LAYOUT = {"dtype": "the items' type, such as int32; makes the input raw bytes", "shape": "lengths, such as 20,50"}
+_JOB = _LAYOUT | {
+    "axis": "an array's axis, or none to flatten",
+    "format": "the answer's: json, npy, npz or raw",
+    "dataset": "read this dataset on the server",
+    "path": "read this file under the server's data root",
+}
+_KEEPING = {"durable": "false keeps it in memory only", "ttl": "seconds until it is deleted"}
+_DESTINATION = _KEEPING | {
+    "out_path": "write this file under the server's data root",
+    "overwrite": "let --out-path replace a file",
+    "store": "keep the answer as a dataset",
+}
+_OWN = {
+    "sort": {
+        "by": "a table's key column",
+        "order": "asc or desc",
+        "nulls": "last or first",
+        "output": "values, indices or both",
+        "stable": "false lets equal keys come in any order",
+        "algorithm": "auto or radix",
+        "value_dtype": "raw input is all keys, then all values of this type",
+    },
+    "scan": {
+        "op": "sum, prod, min or max",
+        "exclusive": "leave each item out of its own result",
+        "reverse": "run from the end",
+        "initial": "the starting value",
+        "out_dtype": "the result's type",
+        "overflow": "error or wrap",
+    },
+}
+_SWITCHES = ("exclusive", "reverse", "overwrite", "store")
+_EXIT_CODES = (
+    "exit codes: 0 done, 1 server fault, 2 bad input, 3 out of memory (507), 4 server unavailable or key refused"
+)
+
+
+class UsageError(Exception):
+    pass
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when another flag is added.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+class _Option(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, found: argparse.Namespace, value: Any, flag: Any = None
+    ) -> None:
+        options = vars(found).setdefault("options", {})
+        if self.dest in options:
+            parser.error(f"{flag} is given more than once")
+        options[self.dest] = True if self.nargs == 0 else value
+
+
+def _command(commands: Any, name: str, summary: str, options: dict[str, str] | None = None) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, epilog=_EXIT_CODES)
+    for option, meaning in (options or {}).items():
+        shape = {"nargs": 0} if option in _SWITCHES else {"metavar": "X"}
+        parser.add_argument(
+            f"--{option.replace('_', '-')}", action=_Option, default=argparse.SUPPRESS, help=meaning, **shape
+        )
+    parser.add_argument(
+        "--url", default=argparse.SUPPRESS, help="the server (SORTYARD_URL); without one, a private server runs"
+    )
+    parser.add_argument("--api-key", default=argparse.SUPPRESS, help="the secret; better given as SORTYARD_API_KEY")
+    return parser
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", dest="target", metavar="FILE", help="write here, in the format that the name says")
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="sortyard", description="Sort and scan on a GPU.", epilog=_EXIT_CODES)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands.add_parser("serve", help="run the service")
+    for name, summary in (("sort", "sort a file"), ("scan", "the running sum, product, minimum or maximum of a file")):
+        job = _command(commands, name, summary, _OWN[name] | _JOB | _DESTINATION)
+        job.add_argument("file", nargs="?", help="JSON, .npy, .npz or raw bytes; - is standard input")
+        _add_output(job)
+
+    plans = commands.add_parser("plan", help="the memory that a job would take").add_subparsers(
+        dest="job", required=True
+    )
+    for name in _OWN:
+        plan = _command(plans, name, f"the memory that a {name} would take", _OWN[name] | _JOB)
+        plan.add_argument("file", nargs="?", help="a .npy or raw file; nothing of it is uploaded")
+    _command(commands, "status", "the server's device, memory and queue")
+    _command(commands, "doctor", "check the set-up with a trial job, and say what to fix")
+
+    actions = _command(commands, "datasets", "data kept on the server").add_subparsers(dest="action")
+    _command(actions, "list", "list them (the default)")
+    upload = _command(
+        actions, "upload", "store a file", _LAYOUT | {"value_dtype": _OWN["sort"]["value_dtype"]} | _KEEPING
+    )
+    upload.add_argument("file", help="- is standard input")
+    download = _command(actions, "download", "fetch one")
+    download.add_argument("id")
+    download.add_argument("-o", dest="target", metavar="FILE", help="write here")
+    _command(actions, "delete", "delete some").add_argument("ids", nargs="+", metavar="id")
+
+    found = vars(parser.parse_args(arguments))
+    defaults: dict[str, Any] = {
+        "url": os.environ.get("SORTYARD_URL"),
+        "api_key": os.environ.get("SORTYARD_API_KEY"),
+        "options": {},
+    }
+    return argparse.Namespace(**defaults | found)

@@ -1,0 +1,92 @@
+"""The command's input and output."""
+
+import mmap
+import os
+import secrets
+import shutil
+import stat
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from sortyard import _wire
+from sortyard._cli.arguments import UsageError
+
+_FORMATS = {".json": "json", ".npy": "npy", ".npz": "npz", ".raw": "raw", ".bin": "raw"}
+_FOREIGN = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".arrows", ".feather")
+
+
+def format_of(name: str) -> str | None:
+    extension = Path(name).suffix.lower()
+    if extension in _FOREIGN:
+        raise UsageError(f"{extension} files are not supported: use .npy, .npz, .json or .raw")
+    return _FORMATS.get(extension)
+
+
+def read(name: str, options: dict[str, Any]) -> _wire.Payload:
+    media_type = _wire.JSON if format_of(name) == "json" else _wire.RAW
+    with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+        view = _map(file)
+    return _wire.Payload([view], media_type, _layout(view, options) if media_type == _wire.RAW else {})
+
+
+def _map(file: BinaryIO) -> memoryview:
+    status = os.fstat(file.fileno())
+    if stat.S_ISREG(status.st_mode):
+        whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
+        return memoryview(whole)[file.tell() :]
+    # A pipe cannot be sent in parallel, or twice.
+    with TemporaryFile() as spool:
+        shutil.copyfileobj(file, spool, 1 << 20)
+        spool.flush()
+        spool.seek(0)
+        return _map(spool)
+
+
+def _layout(view: memoryview, options: dict[str, Any]) -> dict[str, Any]:
+    """What a plan needs. If the file is not what it seems, the server will say so."""
+    with suppress(Exception):
+        if "dtype" in options:
+            types = [options[name] for name in ("dtype", "value_dtype") if name in options]
+            return {"shape": len(view) // sum(np.dtype(name).itemsize for name in types)}
+        shape, _, dtype, _ = _wire.read_npy_header(bytes(view[: _wire.LONGEST_NPY_HEADER]))
+        return {"dtype": dtype.name, "shape": shape or (1,)}
+    return {}
+
+
+def check_writable(name: str | None) -> None:
+    """Before the job, so that a typing slip does not cost its result."""
+    if name not in (None, "-") and (Path(name).is_dir() or not Path(name).resolve().parent.is_dir()):
+        raise UsageError(f"cannot write {name}: it is a folder, or its folder does not exist")
+
+
+def write(name: str | None, answer: _wire.Answer) -> None:
+    """A file appears whole or not at all, so it may be the input itself."""
+    ending = (
+        b"\n" if answer.headers.get("content-type") == _wire.JSON and "accept-ranges" not in answer.headers else b""
+    )
+    pieces = [answer.body.data, memoryview(ending)]
+    if name is None or name == "-":
+        sys.stdout.buffer.writelines(pieces)
+        sys.stdout.buffer.flush()
+        return
+    if Path(name).exists() and not Path(name).is_file():  # a device or a pipe
+        with open(name, "wb") as file:
+            file.writelines(pieces)
+        return
+    target = Path(name).resolve()
+    draft = target.with_name(f".sortyard-{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

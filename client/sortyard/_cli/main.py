@@ -1,0 +1,109 @@
+"""The commands, and their errors as one line and an exit code."""
+
+import json
+import os
+import signal
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
+
+from sortyard import _operations as operations
+from sortyard._cli import doctor, files
+from sortyard._cli.arguments import UsageError, parse
+from sortyard._cli.private import server_is_installed
+from sortyard._cli.session import connected
+from sortyard._errors import Error, InvalidRequest, OutOfMemory, Unauthorized, Unavailable
+
+_EXIT_CODES = ((OutOfMemory, 3), (Unavailable | Unauthorized, 4), (InvalidRequest | UsageError | OSError, 2))
+
+
+def run(words: list[str]) -> int:
+    try:
+        if words[:1] == ["serve"]:
+            return _serve(words[1:])
+        arguments = parse(words)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch datasets are deleted
+        if arguments.command == "doctor":
+            return doctor.run(arguments)
+        {"plan": _plan, "status": _status, "datasets": _datasets}.get(arguments.command, _job)(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again at exit
+        return 141
+    except (Error, UsageError, OSError) as error:
+        text = f"{error.filename or 'output'}: {error.strerror}" if isinstance(error, OSError) else str(error)
+        print("sortyard:", *text.split(), file=sys.stderr)
+        return next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), 1)
+    return 0
+
+
+def _serve(words: list[str]) -> int:
+    if not server_is_installed():
+        raise UsageError("only the client is installed here: install the whole of Sortyard to serve")
+    from service.server import serve
+
+    return serve(words)
+
+
+def _show(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=lambda moment: moment.isoformat()))
+
+
+def _job(arguments: Namespace) -> None:
+    options, target = arguments.options, arguments.target
+    if (arguments.file is not None) + ("dataset" in options) + ("path" in options) != 1:
+        raise UsageError("give one input: a file, - for standard input, --dataset or --path")
+    stays = "store" in options or "out_path" in options
+    if stays and target:
+        raise UsageError("give one of -o, --out-path and --store")
+    files.check_writable(target)
+    if "format" not in options and not stays:
+        to_terminal = target in (None, "-") and sys.stdout.isatty()
+        options["format"] = "json" if to_terminal else files.format_of(target or "")
+    payload = None if arguments.file is None else files.read(arguments.file, options)
+    with connected(arguments) as driver:
+        answer = driver.run(operations.run_job(arguments.command, payload, options))
+    files.write(target, answer)
+
+
+def _plan(arguments: Namespace) -> None:
+    options = arguments.options
+    if arguments.file is not None:
+        if not (layout := files.read(arguments.file, options).layout):
+            raise UsageError(
+                "a plan needs a .npy file, a raw file with --dtype, --dtype and --shape, --dataset or --path"
+            )
+        options = layout | options
+    with connected(arguments) as driver:
+        plan = driver.run(operations.plan(arguments.job, None, options))
+    _show(asdict(plan))
+
+
+def _status(arguments: Namespace) -> None:
+    with connected(arguments) as driver:
+        status = driver.run(operations.status())
+    _show(status)
+
+
+def _datasets(arguments: Namespace) -> None:
+    if arguments.action == "upload":
+        payload = files.read(arguments.file, arguments.options)
+        with connected(arguments) as driver:
+            dataset = driver.run(operations.upload(payload, arguments.options))
+        _show(asdict(dataset))
+    elif arguments.action == "download":
+        files.check_writable(arguments.target)
+        with connected(arguments) as driver:
+            answer = driver.run(operations.fetch(arguments.id))
+        files.write(arguments.target, answer)
+    elif arguments.action == "delete":
+        with connected(arguments) as driver:
+            for id in arguments.ids:
+                driver.run(operations.delete(id))
+    else:
+        with connected(arguments) as driver:
+            found = driver.run(operations.datasets())
+        _show([asdict(dataset) for dataset in found])

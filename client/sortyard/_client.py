@@ -1,0 +1,109 @@
+"""The two clients. Their methods only name an operation and hand it to a driver."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, Unpack
+
+from numpy.typing import NDArray
+
+from sortyard import _operations as operations
+from sortyard._steps import AsyncDriver, Driver, locate
+from sortyard._types import Dataset, OrderOptions, Plan, ScanOptions, SortOptions
+
+Data = NDArray[Any] | Sequence[Any] | Mapping[str, Any]
+
+
+class Client:
+    """A connection to one server. Safe to share between threads.
+
+    Options are the query options of the HTTP API. Data comes back as the kind that was sent: an
+    array, a list, or a dict of either for a table. `output="both"` gives `(values, indices)`,
+    `store=True` a `Dataset`, and `out_path` the server's summary. `timeout` is the longest
+    silence, in seconds, to put up with; by default the server's own job time-out applies.
+    """
+
+    def __init__(self, url: str, api_key: str | None = None, *, timeout: float | None = None) -> None:
+        self._driver = Driver(locate(url, api_key, timeout))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._driver.http.close()
+
+    def sort(self, data: Data | Dataset | None = None, **options: Unpack[SortOptions]) -> Any:
+        return self._driver.run(operations.compute("sort", data, options))
+
+    def argsort(self, data: Data | Dataset | None = None, **options: Unpack[OrderOptions]) -> Any:
+        """The int64 positions that would sort the data."""
+        return self._driver.run(operations.compute("sort", data, {**options, "output": "indices"}))
+
+    def scan(self, data: Data | Dataset | None = None, **options: Unpack[ScanOptions]) -> Any:
+        """The running sum, or the `op` given."""
+        return self._driver.run(operations.compute("scan", data, options))
+
+    def plan(self, job: Literal["sort", "scan"], data: NDArray[Any] | Dataset | None = None, **options: Any) -> Plan:
+        """What a job on `data`, or on `dtype` and `shape`, or on `path` would need. Uploads nothing."""
+        return self._driver.run(operations.plan(job, data, options))
+
+    def upload(self, data: Data, *, durable: bool = True, ttl: float | None = None) -> Dataset:
+        return self._driver.run(operations.upload(data, {"durable": durable, "ttl": ttl}))
+
+    def download(self, dataset: Dataset | str) -> Any:
+        return self._driver.run(operations.download(dataset))
+
+    def delete(self, dataset: Dataset | str) -> None:
+        self._driver.run(operations.delete(dataset))
+
+    def datasets(self) -> list[Dataset]:
+        return self._driver.run(operations.datasets())
+
+    def status(self) -> dict[str, Any]:
+        return self._driver.run(operations.status())
+
+
+class AsyncClient:
+    """`Client` for asyncio. Cancelling a call stops its transfer and deletes what it had stored."""
+
+    def __init__(self, url: str, api_key: str | None = None, *, timeout: float | None = None) -> None:
+        self._driver = AsyncDriver(locate(url, api_key, timeout))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._driver.http.aclose()
+
+    async def sort(self, data: Data | Dataset | None = None, **options: Unpack[SortOptions]) -> Any:
+        return await self._driver.run(operations.compute("sort", data, options))
+
+    async def argsort(self, data: Data | Dataset | None = None, **options: Unpack[OrderOptions]) -> Any:
+        return await self._driver.run(operations.compute("sort", data, {**options, "output": "indices"}))
+
+    async def scan(self, data: Data | Dataset | None = None, **options: Unpack[ScanOptions]) -> Any:
+        return await self._driver.run(operations.compute("scan", data, options))
+
+    async def plan(
+        self, job: Literal["sort", "scan"], data: NDArray[Any] | Dataset | None = None, **options: Any
+    ) -> Plan:
+        return await self._driver.run(operations.plan(job, data, options))
+
+    async def upload(self, data: Data, *, durable: bool = True, ttl: float | None = None) -> Dataset:
+        return await self._driver.run(operations.upload(data, {"durable": durable, "ttl": ttl}))
+
+    async def download(self, dataset: Dataset | str) -> Any:
+        return await self._driver.run(operations.download(dataset))
+
+    async def delete(self, dataset: Dataset | str) -> None:
+        await self._driver.run(operations.delete(dataset))
+
+    async def datasets(self) -> list[Dataset]:
+        return await self._driver.run(operations.datasets())
+
+    async def status(self) -> dict[str, Any]:
+        return await self._driver.run(operations.status())

@@ -1,0 +1,214 @@
+"""What each call of the client does, with no input or output of its own."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import numpy as np
+
+from sortyard import _retry, _wire
+from sortyard._bulk import MIB
+from sortyard._errors import Error, NotFound, OutOfMemory, Unavailable
+from sortyard._steps import Bulk, Call, Local, Operation, Pause, Step
+from sortyard._types import Dataset, Plan, dataset_from, plan_from
+from sortyard._wire import Answer, Payload
+
+T = TypeVar("T")
+
+_LEAN_FROM = MIB // 4  # httpx below this, a bare socket above
+_PARTS_FROM = 16 * MIB  # where parallel parts repay their extra round trips
+_SLOWEST_BYTES_PER_SECOND = 1e6
+
+
+class _WrongReplica(Exception):
+    """A dataset that was just made is not there: a balancer has sent the call to another server."""
+
+
+def _retried(attempt: Callable[[], Operation[T]], kind: type[Error]) -> Operation[T]:
+    for number in count(1):
+        try:
+            return (yield from attempt())
+        except kind as error:
+            if (seconds := _retry.delay(error, number)) is None:
+                raise
+        yield Pause(seconds)
+    raise AssertionError("unreachable")
+
+
+def _ask(step: Step) -> Operation[Answer]:
+    def once() -> Operation[Answer]:
+        answer: Answer = yield step
+        return answer
+
+    return _retried(once, Unavailable)
+
+
+def _id(dataset: Dataset | str) -> str:
+    return dataset.id if isinstance(dataset, Dataset) else dataset
+
+
+def _path(dataset: Dataset | str) -> str:
+    if not _id(dataset):
+        raise ValueError("a dataset's id cannot be empty")
+    return f"/v1/datasets/{quote(_id(dataset), safe='')}"
+
+
+def _encoded(data: Any) -> Operation[Payload]:
+    ready = isinstance(data, np.ndarray) and data.flags.forc
+    payload: Payload = yield Local(partial(_wire.encode, data), slow=not ready)
+    return payload
+
+
+def _decoded(answer: Answer) -> Operation[Any]:
+    return (yield Local(partial(_wire.decode, answer), slow=answer.body.size >= _LEAN_FROM))
+
+
+def status() -> Operation[dict[str, Any]]:
+    found: dict[str, Any] = (yield from _ask(Call("GET", "/v1/status"))).json()
+    return found
+
+
+def datasets() -> Operation[list[Dataset]]:
+    return list(map(dataset_from, (yield from _ask(Call("GET", "/v1/datasets"))).json()))
+
+
+def describe(dataset: Dataset | str) -> Operation[Dataset]:
+    return dataset_from((yield from _ask(Call("GET", _path(dataset)))).json())
+
+
+def delete(dataset: Dataset | str) -> Operation[None]:
+    yield from _ask(Call("DELETE", _path(dataset)))
+
+
+def _discard(dataset: Dataset) -> Operation[None]:
+    """One try: what is left behind expires by itself."""
+    with suppress(Error):
+        yield Call("DELETE", _path(dataset))
+
+
+def plan(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Plan]:
+    if route not in ("sort", "scan"):
+        raise ValueError(f"can plan 'sort' or 'scan', not {route!r}")
+    if isinstance(data, Dataset):
+        options = {"dataset": data.id, **options}
+    elif isinstance(data, np.ndarray):
+        options = {"dtype": data.dtype, "shape": data.shape, **options}
+    elif data is not None:
+        raise TypeError(f"can plan for a NumPy array or a Dataset, not {type(data).__name__}")
+    return plan_from((yield from _ask(Call("GET", f"/v1/{route}/plan", _wire.query(options)))).json())
+
+
+def upload(data: Any, options: Mapping[str, Any]) -> Operation[Dataset]:
+    payload = yield from _encoded(data)
+    return (yield from _retried(partial(_upload, payload, _wire.query(options)), OutOfMemory))
+
+
+def _upload(payload: Payload, query: dict[str, str]) -> Operation[Dataset]:
+    if payload.size < _PARTS_FROM:
+        return dataset_from((yield from _post("/v1/datasets", query, payload, repeatable=False)).json())
+    dataset = yield from _upload_parts(payload, query)
+    return (yield from describe(dataset))
+
+
+def _upload_parts(payload: Payload, query: dict[str, str]) -> Operation[Dataset]:
+    # An upload that was opened twice only expires.
+    opening = Call("POST", "/v1/datasets", query | {"size": str(payload.size)}, Payload([], payload.media_type))
+    dataset = dataset_from((yield from _ask(opening)).json())
+    try:
+        yield Bulk(lambda transfer: transfer.upload(dataset.id, payload))
+    except BaseException:
+        yield from _discard(dataset)
+        raise
+    return dataset
+
+
+def fetch(dataset: Dataset | str) -> Operation[Answer]:
+    found = yield from describe(dataset)
+    answer: Answer = yield Bulk(lambda transfer: transfer.download(found.id, found.bytes))
+    return answer
+
+
+def download(dataset: Dataset | str) -> Operation[Any]:
+    return (yield from _decoded((yield from fetch(dataset))))
+
+
+def _post(path: str, query: dict[str, str], payload: Payload, repeatable: bool) -> Operation[Answer]:
+    if payload.buffers and payload.size < _LEAN_FROM:
+        return _ask(Call("POST", path, query, payload, repeatable))
+    return _ask(Bulk(lambda transfer: transfer.post(path, query, payload, repeatable)))
+
+
+def compute(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Any]:
+    """A job whose answer comes back as the kind of thing that was sent."""
+    stays = options.get("store") or options.get("out_path") is not None
+    is_pair = options.get("output") == "both" and not stays
+    if is_pair and isinstance(data, np.ndarray):
+        options = {"format": "raw", **options}  # spares the zip file's copy and checksum
+    answer = yield from run_job(route, data, options)
+    if options.get("store"):
+        return dataset_from(answer.json())
+    result = yield from _decoded(answer)
+    return (result["values"], result["indices"]) if is_pair and isinstance(result, dict) else result
+
+
+def run_job(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Answer]:
+    if isinstance(data, Dataset):
+        data, options = None, {"dataset": data.id, **options}
+    payload = Payload([], _wire.RAW) if data is None else (yield from _encoded(data))
+    # After a passing 507 it starts over, so that waiting clients hold none of the memory they wait for.
+    return (yield from _retried(partial(_job, route, payload, _wire.query(options)), OutOfMemory))
+
+
+def _job(route: str, payload: Payload, query: dict[str, str]) -> Operation[Answer]:
+    stays = query.get("store") == "true" or "out_path" in query
+    if payload.size >= _PARTS_FROM:
+        yield from _refuse_if_hopeless(route, payload, query)
+        with suppress(_WrongReplica):
+            return (yield from _job_in_parts(route, payload, query, stays))
+    return (yield from _post(f"/v1/{route}", query, payload, repeatable=not stays))
+
+
+def _refuse_if_hopeless(route: str, payload: Payload, query: dict[str, str]) -> Operation[None]:
+    if not payload.layout:
+        return
+    planned = yield from plan(route, None, payload.layout | query)
+    if planned.fits:
+        return
+    limits = {name: usage["limit_bytes"] for name, usage in (yield from status())["memory"].items()}
+    resource = "device" if planned.device_bytes > limits["device"] else "host"
+    required = planned.device_bytes if resource == "device" else planned.host_bytes
+    detail = (
+        f"The job needs {required:,} bytes of {resource} memory and the server has {limits[resource]:,}. "
+        f"Send at most {planned.max_items:,} items."
+    )
+    fields = {"required_bytes": required, "available_bytes": limits[resource], "max_items": planned.max_items}
+    raise OutOfMemory(detail, 507, {"code": "out_of_memory", "resource": resource, **fields})
+
+
+def _job_in_parts(route: str, payload: Payload, query: dict[str, str], stays: bool) -> Operation[Answer]:
+    # If this process dies, the server forgets its scratch datasets after this long.
+    scratch = {"durable": "false", "ttl": f"{300 + payload.size / _SLOWEST_BYTES_PER_SECOND:.0f}"}
+    try:
+        source = yield from _upload_parts(payload, scratch)
+    except NotFound as error:
+        raise _WrongReplica from error
+    try:
+        query = query | {"dataset": source.id}
+        if stays:
+            return (yield from _ask(Call("POST", f"/v1/{route}", query, repeatable=False)))
+        stored = yield from _ask(Call("POST", f"/v1/{route}", query | scratch | {"store": "true"}))
+    except NotFound as error:
+        raise _WrongReplica if source.id in error.detail else error from None
+    finally:
+        yield from _discard(source)
+    result = dataset_from(stored.json())
+    try:
+        answer: Answer = yield Bulk(lambda transfer: transfer.download(result.id, result.bytes))
+    except NotFound as error:
+        raise _WrongReplica from error
+    finally:
+        yield from _discard(result)
+    return answer

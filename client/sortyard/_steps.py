@@ -1,0 +1,161 @@
+"""Operations are generators of steps, so they are written once and run by either driver."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import httpx
+import numpy as np
+
+from sortyard._bulk import CONNECT_SECONDS, Server, Transfer
+from sortyard._errors import Error, from_answer, unreachable
+from sortyard._wire import Answer, Payload
+
+T = TypeVar("T")
+
+
+@dataclass
+class Call:
+    method: str
+    path: str
+    query: dict[str, str] = field(default_factory=dict)
+    payload: Payload | None = None
+    repeatable: bool = True  # harmless if the server got it already
+
+
+@dataclass
+class Bulk:
+    run: Callable[[Transfer], Any]
+
+
+@dataclass
+class Local:
+    """Work on this machine. If it is `slow`, it is kept off the event loop."""
+
+    run: Callable[[], Any]
+    slow: bool
+
+
+@dataclass
+class Pause:
+    seconds: float
+
+
+Step = Call | Bulk | Local | Pause
+Operation = Generator[Step, Any, T]
+
+
+def locate(url: str, api_key: str | None, timeout: float | None) -> Server:
+    url = (url if "://" in url else f"http://{url}").rstrip("/")
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise ValueError(f"{url!r} is not a URL: {error}") from None
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise ValueError(f"{url!r} is not an http or https URL")
+    headers = {"authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+    return Server(url, headers, timeout, ssl.create_default_context() if parsed.scheme == "https" else None)
+
+
+def _settings(server: Server) -> dict[str, Any]:
+    # Bulk transfers connect directly, so proxy variables must not send the other calls elsewhere.
+    timeout = httpx.Timeout(server.timeout, connect=CONNECT_SECONDS)
+    verify = server.tls or False  # a plain http URL is spared loading the certificates
+    return {"headers": server.headers, "timeout": timeout, "verify": verify, "trust_env": False}
+
+
+def _request(server: Server, call: Call) -> dict[str, Any]:
+    request: dict[str, Any] = {"method": call.method, "url": server.url + call.path, "params": call.query}
+    if call.payload:
+        request |= {"content": b"".join(call.payload.buffers), "headers": {"content-type": call.payload.media_type}}
+    return request
+
+
+def _answer(response: httpx.Response) -> Answer:
+    if response.status_code >= 300:
+        raise from_answer(response.status_code, response.headers, response.content)
+    return Answer(response.status_code, response.headers, np.frombuffer(response.content, np.uint8).copy())
+
+
+def _failure(server: Server, call: Call, error: httpx.TransportError) -> Error:
+    unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+    return unreachable(server.url, error, unsent or (call.repeatable and not isinstance(error, httpx.TimeoutException)))
+
+
+class Driver:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.http = httpx.Client(**_settings(server))
+
+    def run(self, operation: Operation[T]) -> T:
+        resume: Callable[[Any], Step] = operation.send
+        outcome: Any = None
+        while True:
+            try:
+                step = resume(outcome)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            try:
+                resume, outcome = operation.send, self._perform(step)
+            except BaseException as error:  # an interrupted operation still cleans up
+                resume, outcome = operation.throw, error
+
+    def _perform(self, step: Step) -> Any:
+        if isinstance(step, Pause):
+            return time.sleep(step.seconds)
+        if isinstance(step, Local):
+            return step.run()
+        if isinstance(step, Bulk):
+            return step.run(Transfer(self.server))
+        try:
+            return _answer(self.http.request(**_request(self.server, step)))
+        except httpx.TransportError as error:
+            raise _failure(self.server, step, error) from error
+
+
+class AsyncDriver:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.http = httpx.AsyncClient(**_settings(server))
+
+    async def run(self, operation: Operation[T]) -> T:
+        resume: Callable[[Any], Step] = operation.send
+        outcome: Any = None
+        while True:
+            try:
+                step = resume(outcome)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            try:
+                resume, outcome = operation.send, await self._perform(step)
+            except GeneratorExit:
+                raise
+            except BaseException as error:  # a cancelled operation still cleans up
+                resume, outcome = operation.throw, error
+
+    async def _perform(self, step: Step) -> Any:
+        if isinstance(step, Pause):
+            return await asyncio.sleep(step.seconds)
+        if isinstance(step, Local):
+            return await asyncio.to_thread(step.run) if step.slow else step.run()
+        if isinstance(step, Bulk):
+            return await self._transfer(step)
+        try:
+            return _answer(await self.http.request(**_request(self.server, step)))
+        except httpx.TransportError as error:
+            raise _failure(self.server, step, error) from error
+
+    async def _transfer(self, step: Bulk) -> Any:
+        # A thread of its own: a job can take long, and must not starve the loop's shared pool.
+        transfer, pool = Transfer(self.server), ThreadPoolExecutor(1, "sortyard")
+        try:
+            return await asyncio.get_running_loop().run_in_executor(pool, step.run, transfer)
+        finally:
+            transfer.cancel()
+            pool.shutdown(wait=False)

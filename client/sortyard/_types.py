@@ -1,0 +1,72 @@
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+from numpy.typing import DTypeLike
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """Data that is kept on the server. Pass it wherever an array goes."""
+
+    id: str
+    state: str
+    bytes: int
+    durable: bool
+    format: str | None
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    device_bytes: int
+    host_bytes: int
+    algorithm: str
+    fits: bool
+    max_items: int
+
+
+def dataset_from(description: dict[str, Any]) -> Dataset:
+    known = {field.name: description[field.name] for field in fields(Dataset)}
+    known["expires_at"] = known["expires_at"] and datetime.fromisoformat(known["expires_at"])
+    return Dataset(**known)
+
+
+def plan_from(description: dict[str, Any]) -> Plan:
+    return Plan(**{field.name: description[field.name] for field in fields(Plan)})
+
+
+class JobOptions(TypedDict, total=False):
+    axis: int | Literal["none"] | None
+    dtype: DTypeLike
+    shape: int | tuple[int, ...]
+    format: str
+    dataset: str
+    path: str
+    out_path: str
+    overwrite: bool
+    store: bool
+    durable: bool
+    ttl: float
+
+
+class OrderOptions(JobOptions, total=False):
+    by: str
+    order: Literal["asc", "desc"]
+    nulls: Literal["last", "first"]
+    stable: bool
+    algorithm: str
+    value_dtype: DTypeLike
+
+
+class SortOptions(OrderOptions, total=False):
+    output: Literal["values", "indices", "both"]
+
+
+class ScanOptions(JobOptions, total=False):
+    op: Literal["sum", "prod", "min", "max"]
+    exclusive: bool
+    reverse: bool
+    initial: Any
+    out_dtype: DTypeLike
+    overflow: Literal["error", "wrap"]

@@ -1,0 +1,116 @@
+"""The command line, run as a user runs it."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.support.reference import assert_same_bits
+from tests.support.server import KERNEL_CACHE, environment, npy, wait_for
+
+X = np.random.default_rng(0).integers(0, 2**40, 2_200_001)
+COMMAND = [sys.executable, "-m", "sortyard"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+
+    def run_command(line, input=b"", code=0, **settings):
+        env = environment(**{"device": "cpu", "state_dir": tmp_path / "state", "cache_dir": KERNEL_CACHE} | settings)
+        result = subprocess.run([*COMMAND, *line.split()], input=input, capture_output=True, cwd=tmp_path, env=env)
+        assert result.returncode == code, (result.stdout[:1000], result.stderr)
+        if code and not line.startswith("doctor"):
+            assert (result.stdout, result.stderr.count(b"\n")) == (b"", 1), result.stderr
+            return result.stderr.decode()
+        assert result.stderr == b""
+        return result.stdout
+
+    return run_command
+
+
+def test_files_and_pipes(run, plain, tmp_path):
+    assert run("sort - --order desc", b"[1,3,2]", url=plain.url) == b"[3,2,1]\n"
+    assert run("sort -", npy(X), url=plain.url) == npy(np.sort(X))
+    assert run("scan - --dtype uint8 --exclusive --op max", b"\5\1\7", url=plain.url) == b"\0\5\5"
+    assert run(f"sort x.npy -o x.npy --url {plain.url}") == b""
+    assert_same_bits(np.load(tmp_path / "x.npy"), np.sort(X))
+    run("scan - -o sums.json", npy(np.array([1, 2])), url=plain.url)
+    assert json.loads((tmp_path / "sums.json").read_text()) == [1, 3]
+    assert json.loads(run("plan sort x.npy", url=plain.url)) == plain.plan("sort", dtype="int64", shape=X.size)
+    assert json.loads(run("status", url=plain.url))["device"]["kind"] == "cpu"
+    plain.wait_idle()
+
+
+def test_a_private_server_comes_and_goes(run, tmp_path):
+    assert run("sort x.npy --output indices") == npy(np.argsort(X, kind="stable"))
+    assert not (tmp_path / "state").exists()
+
+
+def test_a_private_server_follows_a_killed_command():
+    with subprocess.Popen([*COMMAND, "sort", "-"], stdin=subprocess.PIPE, env=environment(device="cpu")) as command:
+        command.stdin.close()
+        [server] = wait_for(psutil.Process(command.pid).children)
+        wait_for(lambda: "serve" in server.cmdline())
+        command.kill()
+    wait_for(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_datasets_outlive_private_servers(run):
+    id = json.loads(run("datasets upload -", b"[2,1]"))["id"]
+    assert [dataset["id"] for dataset in json.loads(run("datasets"))] == [id]
+    assert run(f"sort --dataset {id}") == b"[1,2]\n"
+    assert run(f"datasets download {id}") == b"[2,1]"
+    run(f"datasets delete {id}")
+    assert id in run(f"datasets download {id}", code=2)
+
+
+def test_exit_codes_tell_the_failures_apart(run, plain, start, tmp_path):
+    assert "items" in run("sort x.npy -o out.npy", code=3, host_memory_limit="1MiB")
+    assert "JSON" in run("sort - -o out.npy", b"[1,", code=2, url=plain.url)
+    assert "missing.npy" in run("sort missing.npy", code=2)
+    for line in ("sort x.npy --colour red", "sort", "sort x.npy -o no/such.npy", "sort x.npy -o out.csv", "frobnicate"):
+        run(line, code=2)
+    server = start(api_keys="me:secret")
+    run("status", code=4, url=server.url)
+    run("status", url=server.url, api_key="secret")
+    assert not (tmp_path / "out.npy").exists()
+
+
+def test_a_terminal_gets_progress_bars(run, plain, tmp_path):
+    ours, theirs = pty.openpty()
+    env = environment(url=plain.url) | {"TERM": "xterm"}
+    with subprocess.Popen([*COMMAND, "sort", "x.npy", "-o", "y.npy"], stderr=theirs, cwd=tmp_path, env=env) as command:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while more := os.read(ours, 4096):
+                shown += more
+    os.close(ours)
+    assert command.returncode == 0 and b"upload" in shown and b"download" in shown
+
+
+def test_a_reader_that_leaves_is_no_error(run, plain, tmp_path):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        [*COMMAND, "sort", "x.npy"], cwd=tmp_path, env=environment(url=plain.url), **pipes
+    ) as command:
+        command.stdout.close()
+        assert command.stderr.read() == b""
+
+
+def test_doctor(run, plain):
+    assert b"match NumPy" in run("doctor", url=plain.url)
+    assert b"SORTYARD_HOST_MEMORY_LIMIT" in run("doctor", code=1, host_memory_limit="100")
+
+
+@pytest.mark.gpu
+def test_doctor_on_a_card(run):
+    verdicts = [line.split()[:2] for line in run("doctor", device="cuda").decode().splitlines()]
+    assert verdicts == [["ok", name] for name in ("driver", "card", "CuPy", "server", "device", "budgets", "trial")]
