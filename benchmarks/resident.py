@@ -22,6 +22,7 @@ class Worker:
         self._arena.madvise(mmap.MADV_HUGEPAGE)
         backend = open_backend("cuda", self._arena, cache_dir, False)
         self.device = backend.device
+        self._unpin = backend.unpin
         self._executor = Executor(backend)
 
     def time(self, task: Task, columns: list[Any], repeats: int) -> tuple[float, list[Any]]:
@@ -30,6 +31,7 @@ class Worker:
         for column, offset in zip(columns, task.input_offsets(0), strict=True):
             column.get(out=np.ndarray(column.shape, column.dtype, self._arena, offset))
         seconds = [self._compute_seconds(Job(0, task, 0, target, self.device.memory_bytes)) for _ in range(repeats + 1)]
+        self._unpin(0, len(self._arena))  # CuPy cannot copy across the edge of a pin
         places = zip(task.results, task.output_offsets(target), strict=True)
         results = [cp.asarray(np.ndarray(task.count, dtype, self._arena, offset)) for dtype, offset in places]
         return statistics.median(seconds[1:]), results

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from tempfile import TemporaryDirectory
 
 import httpx
 
@@ -30,7 +31,10 @@ def serving(*flags: str, command: Sequence[str] = ("sortyard", "serve")) -> Iter
         port = probe.getsockname()[1]
     arguments = [sys.executable, "-m", *command, "--host", "127.0.0.1", "--port", str(port), *flags]
     env = {name: value for name, value in os.environ.items() if not name.startswith("SORTYARD_API_KEYS")}
-    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL, env=env) as process:
+    with (
+        TemporaryDirectory() as state,
+        subprocess.Popen(arguments, stderr=subprocess.DEVNULL, env=env | {"SORTYARD_STATE_DIR": state}) as process,
+    ):
         try:
             wait_ready(url := f"http://127.0.0.1:{port}")
             yield url

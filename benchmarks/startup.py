@@ -9,15 +9,13 @@ from tempfile import TemporaryDirectory
 import httpx
 import numpy as np
 
+import sortyard
 from benchmarks.report import check, heading, milliseconds, row
 from benchmarks.server import serving
+from benchmarks.watch import watching
 
+_PLAN = "/v1/sort/plan?dtype=int32&shape={number}"  # a new size each time, so that no cache answers
 _DTYPES = ["bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
-
-
-def _plan_seconds(http: httpx.Client) -> float:
-    shape = time.monotonic_ns() % 10**9  # a new size each time, so that no cache answers
-    return http.get(f"/v1/sort/plan?dtype=int32&shape={shape}").raise_for_status().elapsed.total_seconds()
 
 
 def _slowest_first_request(http: httpx.Client) -> float:
@@ -43,21 +41,17 @@ def run() -> None:
         started = time.perf_counter()
         with serving("--cache-dir", cache) as url, httpx.Client(base_url=url, trust_env=False, timeout=600) as http:
             row(["ready, warm kernel cache", milliseconds(time.perf_counter() - started)])
-            busy = []
-            with ThreadPoolExecutor() as pool:
-                body = np.random.default_rng(0).bytes(1 << 26)
-                jobs = [pool.submit(http.post, "/v1/sort?dtype=int64", content=body) for _ in range(2)]
-                while not all(job.done() for job in jobs):
-                    busy.append(_plan_seconds(http))
+            keys = np.random.default_rng(0).random(1 << 24)
+            with sortyard.Client(url) as client, watching(url, _PLAN) as busy, ThreadPoolExecutor(4) as pool:
+                list(pool.map(lambda _: client.argsort(keys).size, range(8)))
             row(["slowest plan, worker busy", milliseconds(max(busy))])
 
             pid = http.get("/v1/status").json()["worker"]["pid"]
-            started = time.perf_counter()
-            os.kill(pid, signal.SIGKILL)
-            dead = [_plan_seconds(http)]
-            while http.get("/v1/status").json()["worker"]["pid"] == pid or http.get("/readyz").is_error:
-                dead.append(_plan_seconds(http))
-                time.sleep(0.01)
-            row(["ready again after SIGKILL of the worker", milliseconds(time.perf_counter() - started)])
+            with watching(url, _PLAN) as dead:
+                started = time.perf_counter()
+                os.kill(pid, signal.SIGKILL)
+                while http.get("/v1/status").json()["worker"]["pid"] == pid or http.get("/readyz").is_error:
+                    time.sleep(0.01)
+                row(["ready again after SIGKILL of the worker", milliseconds(time.perf_counter() - started)])
             row(["slowest plan, worker dead", milliseconds(max(dead))])
             check(http.post("/v1/sort", json=[2, 1]).json() == [1, 2], "the job after a restart")
