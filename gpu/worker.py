@@ -25,6 +25,8 @@ log = logging.getLogger("sortyard.worker")
 
 _IDLE_SECONDS = 1.0  # between probes
 _POLL_SECONDS = 0.005
+# Waking from sleep takes longer than a small job, so the worker stays awake this long after one.
+_SPIN_SECONDS = 0.001
 _START_SECONDS = 600.0
 # Rates that no working machine falls below. A step that takes longer has hung.
 _SLOWEST_BYTES_PER_SECOND = {"cuda": 100e6, "cpu": 1e6}
@@ -62,19 +64,27 @@ class Worker:
         self._jobs: deque[m.Job] = deque()  # the first one is running
         self._cancelled: set[int] = set()
         self._last_poll = 0.0
+        self._spin_seconds = _SPIN_SECONDS if len(os.sched_getaffinity(0)) > 4 else 0  # only with a core to spare
         pulse.used_bytes = lambda: self._executor.allocator.used_bytes
 
     def serve(self) -> None:
         self._channel.send(m.Ready(self._backend.device))
         while True:
             self._pulse.allow(_IDLE_SECONDS)
-            if not self._read_messages(_IDLE_SECONDS):
+            if not self._spin() and not self._read_messages(_IDLE_SECONDS):
                 self._backend.probe()
             self._executor.allocator.trim_if_stale()
             while self._jobs:
                 self._channel.send(self._run(self._jobs[0]))
                 self._cancelled.discard(self._jobs.popleft().id)
                 self._executor.allocator.trim_if_stale()
+
+    def _spin(self) -> bool:
+        until = time.perf_counter() + self._spin_seconds
+        while time.perf_counter() < until:
+            if self._read_messages(0):
+                return True
+        return False
 
     def _read_messages(self, timeout: float) -> bool:
         messages = self._channel.receive_all(timeout)

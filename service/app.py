@@ -37,12 +37,12 @@ def build_app(runtime: Runtime, wait_for_worker: bool) -> FastAPI:
         static_url=ASSETS,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
-    compute.add_routes(app, runtime)
+    express = compute.add_routes(app, runtime)
     datasets.add_routes(app, runtime)
     health.add_routes(app, runtime)
     declare_api_key(app)
     app.add_exception_handler(HTTPException, _routing_problem)
-    app.add_middleware(Gate, runtime=runtime)
+    app.add_middleware(Gate, runtime=runtime, express=express)
     return app
 
 

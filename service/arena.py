@@ -10,6 +10,7 @@ import errno
 import mmap
 import os
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -17,7 +18,7 @@ from typing import TypeVar
 import numpy as np
 
 from gpu.memory.host import HostMemory
-from gpu.memory.units import HEADROOM, MIB, round_up
+from gpu.memory.units import HEADROOM, MIB
 from service.errors import Problem, out_of_memory
 from service.holding import Held, in_thread, to_its_end
 from service.spans import Span, Spans
@@ -27,10 +28,12 @@ T = TypeVar("T")
 # Address space is free, and plenty of it keeps fragmentation from refusing what the budget allows.
 _SPACE_PER_BYTE = 4
 _WARM_SECONDS = 60.0
+# Freed leases up to this size wait on a shelf for the next of their size, which spares small jobs the search.
+_SHELVED_BYTES = 16 * mmap.PAGESIZE
 
 
 def pages(size: int) -> int:
-    return round_up(size, mmap.PAGESIZE)
+    return size + -size % mmap.PAGESIZE
 
 
 class Lease(Held):
@@ -61,6 +64,7 @@ class Arena:
         self.view = memoryview(self._map)
         self._free = Spans((0, space))
         self._warm = Spans()  # free, with its pages still there
+        self._shelves: defaultdict[int, list[int]] = defaultdict(list)  # warm too, but in neither set
         self._cold = Spans()  # leased, with no pages yet
         # One change of size at a time, so that each sees the free memory that the last one left.
         self._resizing = asyncio.Lock()
@@ -121,7 +125,11 @@ class Arena:
         start, stop = lease.offset + pages(size), lease.offset + pages(lease.size)
         lease.size = size
         self.used_bytes -= stop - start
-        if lease.mapped:
+        if not lease.mapped or start == stop:
+            return
+        if not size and stop - start <= _SHELVED_BYTES and not self._cold.size:
+            self._shelves[stop - start].append(start)
+        else:
             self._free.add(start, stop)
             for span in self._cold.gaps(start, stop):
                 self._warm.add(*span)
@@ -130,6 +138,7 @@ class Arena:
 
     async def release_spare(self) -> None:
         """Call now and then: returns the warm pages that have long gone unused."""
+        self._clear_shelves()
         if time.monotonic() - self._spare_since >= _WARM_SECONDS:
             async with self._resizing:
                 await self._evict(self._spare_bytes)
@@ -156,11 +165,23 @@ class Arena:
     def _place(self, size: int) -> Lease:
         if not size:
             return Lease(self, 0)
+        if shelf := self._shelves.get(pages(size)):
+            self._count(pages(size))
+            return Lease(self, size, shelf.pop(), mapped=True)
+        if size > _SHELVED_BYTES:
+            self._clear_shelves()
         offset = self._free.first_fit(pages(size))
         if offset is None:
             raise out_of_memory("host", size, None, retryable=True)
         self._claim(offset, offset + pages(size))
         return Lease(self, size, offset, mapped=True)
+
+    def _clear_shelves(self) -> None:
+        while self._shelves:
+            size, starts = self._shelves.popitem()
+            for start in starts:
+                self._free.add(start, start + size)
+                self._warm.add(start, start + size)
 
     def _claim(self, start: int, stop: int) -> None:
         for span in self._warm.gaps(start, stop):
@@ -186,6 +207,7 @@ class Arena:
             await self._free_up(size)
 
     async def _free_up(self, size: int) -> None:
+        self._clear_shelves()
         await self._evict(self.used_bytes + self._warm.size - self.limit)
         shortfall = size + HEADROOM - await self._in_own_thread(self._host.free_bytes)
         if shortfall > 0:

@@ -26,11 +26,11 @@ class Keys:
                 "set SORTYARD_API_KEYS=name:secret, or SORTYARD_NO_AUTH=true to let anyone in"
             )
 
-    def owner(self, authorization: bytes) -> str:
+    def owner(self, authorization: str) -> str:
         """The name of the caller's key."""
         if not self._names:
             return ANONYMOUS
-        scheme, _, secret = authorization.partition(b" ")
+        scheme, _, secret = authorization.encode("latin-1").partition(b" ")
         offered = sha256(secret.strip()).digest()
         matches = [name for digest, name in self._names.items() if hmac.compare_digest(digest, offered)]
         if scheme.lower() != b"bearer" or not matches:

@@ -15,13 +15,19 @@ from service.errors import ClientGone, Problem, Stalled, quote
 from service.formats.media import media_type
 from service.settings import Settings
 
-# Most jobs are over by then, and are spared the cost of a task that listens for a disconnect.
+# Most jobs are over by then, and are spared the cost of a deadline and of listening for a disconnect.
 _WATCH_AFTER_SECONDS = 0.02
+
+
+def headers_of(request: Request) -> dict[str, str]:
+    """As the gate decoded them. Starlette's own look-up scans the list each time."""
+    headers: dict[str, str] = request.scope["header_map"]
+    return headers
 
 
 class Body:
     def __init__(self, request: Request, settings: Settings) -> None:
-        headers = request.headers
+        headers = headers_of(request)
         self._scope = request.scope
         self._receive = request.receive
         self._link: direct.Link | None = None
@@ -170,10 +176,11 @@ class Body:
         self._complete = True
         self._return_link()
         if self._deadline:
-            self._deadline.reschedule(self._loop.time() + self._settings.job_timeout)
             self._watcher = self._loop.call_later(_WATCH_AFTER_SECONDS, self._start_watching)
 
     def _start_watching(self) -> None:
+        assert self._deadline is not None
+        self._deadline.reschedule(self._loop.time() + self._settings.job_timeout - _WATCH_AFTER_SECONDS)
         self._watcher = self._loop.create_task(self._watch())
 
     async def _watch(self) -> None:

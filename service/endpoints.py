@@ -7,7 +7,8 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from service.body import Body
+from gpu.memory.units import KIB
+from service.body import Body, headers_of
 from service.content import InMemory, OnDisk
 from service.formats import media
 from service.holding import in_thread
@@ -18,6 +19,9 @@ from service.runtime import Runtime
 from service.sources import RawLayout, Source, Stored
 from service.storage.dataset import new_record
 from service.work import Work
+
+# An answer this small is copied out, so that nothing is held, or timed, while it is sent.
+_COPIED_BYTES = 32 * KIB
 
 
 class Endpoints:
@@ -75,13 +79,15 @@ class Endpoints:
             }
             return JSONResponse(summary, headers=headers)
         headers["content-type"] = media.MEDIA_TYPES[work.format]
+        if answer.size <= _COPIED_BYTES:
+            return Response(bytes(answer.view), headers=headers)
         return ContentResponse(answer, headers, runtime.settings.upload_timeout)
 
     def _accepted(self) -> media.Accepted:
         path = self._options.out_path
         if path is not None and self._options.format is None and (format := media.format_of_name(path)):
             return (format,)
-        return media.accepted_formats(self._request.headers.get("accept", ""))
+        return media.accepted_formats(headers_of(self._request).get("accept", ""))
 
     async def _open(self, path: str) -> OnDisk:
         opening = asyncio.ensure_future(asyncio.to_thread(lambda: OnDisk(self._runtime.data_root.open(path))))

@@ -2,9 +2,12 @@
 
 import logging
 import re
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from os import urandom
+from random import getrandbits
 
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.errors import MEDIA_TYPE, ClientGone, Problem
@@ -15,29 +18,36 @@ log = logging.getLogger("sortyard")
 ASSETS = "/docs/assets"
 # A browser cannot send a key when it opens a page, and the page holds no data.
 _OPEN_PATHS = frozenset(["/healthz", "/readyz", "/docs", "/openapi.json"])
-_REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
+_REQUEST_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
+
+Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, runtime: Runtime) -> None:
+    """POSTs to the paths in `express` skip FastAPI's routing, which costs a third of a small job."""
+
+    def __init__(self, app: ASGIApp, runtime: Runtime, express: dict[str, Endpoint]) -> None:
         self._app = app
         self._runtime = runtime
+        self._express = express
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        headers = dict(scope["headers"])
-        request_id = headers.get(b"x-request-id", b"")
-        if not _REQUEST_ID.fullmatch(request_id):
-            request_id = urandom(8).hex().encode()
-        started, body_withheld = False, b"expect" in headers
+        headers = scope["header_map"] = {
+            name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]
+        }
+        request_id = headers.get("x-request-id")
+        if not request_id or not _REQUEST_ID.fullmatch(request_id):
+            request_id = f"{getrandbits(64):016x}"
+        started, body_withheld = False, "expect" in headers
 
         async def send_with_id(message: Message) -> None:
             nonlocal started
             if not started:
                 started = True
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
             await send(message)
 
         async def receive_after_continue() -> Message:
@@ -47,20 +57,25 @@ class Gate:
 
         self._runtime.open_requests += 1
         try:
-            path = scope["path"].removeprefix(scope.get("root_path", ""))
-            if path not in _OPEN_PATHS and not path.startswith(ASSETS + "/"):
-                scope["owner"] = self._runtime.keys.owner(headers.get(b"authorization", b""))
-            await self._app(scope, receive_after_continue if body_withheld else receive, send_with_id)
+            await self._route(scope, receive_after_continue if body_withheld else receive, send_with_id)
         except ClientGone:
             pass
         except Exception as error:
             if not isinstance(error, Problem):
-                log.exception("request %s failed", request_id.decode())
+                log.exception("request %s failed", request_id)
                 error = Problem("internal", "The server hit a fault of its own. Report it with the X-Request-Id.")
             if not started:
                 await _send_problem(error, body_withheld, send_with_id)
         finally:
             self._runtime.open_requests -= 1
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if path not in _OPEN_PATHS and not path.startswith(ASSETS + "/"):
+            scope["owner"] = self._runtime.keys.owner(scope["header_map"].get("authorization", ""))
+        endpoint = self._express.get(path) if scope["method"] == "POST" else None
+        app = await endpoint(Request(scope, receive)) if endpoint else self._app
+        await app(scope, receive, send)
 
 
 async def _send_problem(problem: Problem, body_withheld: bool, send: Send) -> None:

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from gpu import messages as m
 from gpu.planning import algorithm
-from service.body import Body
+from service.body import Body, headers_of
 from service.content import InMemory
 from service.endpoints import Endpoints
 from service.errors import Problem
@@ -21,7 +21,7 @@ from service.work import HEADER_ROOM, Work
 
 
 async def run_request(runtime: Runtime, request: Request, options: Options) -> Response:
-    if "respond-async" in request.headers.get("prefer", ""):
+    if "respond-async" in headers_of(request).get("prefer", ""):
         raise Problem("invalid_option", "Jobs are answered in the same request. Leave out Prefer: respond-async.")
     runtime.check_accepting()
     started = time.perf_counter()

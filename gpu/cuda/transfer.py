@@ -8,6 +8,9 @@ from gpu.cuda.card import Card
 from gpu.cuda.pinning import PinnedArena
 from gpu.tasks import Task, width
 
+# For this few, waiting between stages would be much of the job. Their time then shows under copy_out.
+_FEW_ITEMS = 1 << 14
+
 
 class Buffers:
     """Two buffers that take turns: a kernel reads `current` and writes `spare`."""
@@ -34,7 +37,7 @@ class Transfer:
     def enter(self, stage: Stage) -> None:
         """Waits for the stage before, so that its errors and its time are its own."""
         if stage != self._stage:
-            if self._stage is not None:
+            if self._stage is not None and self._count > _FEW_ITEMS:
                 self._card.driver.synchronize()
             self._stage = stage
             self._run.step(stage)

@@ -9,6 +9,7 @@ from gpu.planning import algorithm
 from service.body import Body
 from service.endpoints import Endpoints
 from service.errors import Problem
+from service.gate import Endpoint
 from service.openapi import DATA, describe
 from service.options import Options, ScanOptions, SortOptions, parse_query
 from service.pipeline import run_request
@@ -24,7 +25,9 @@ class Plan(BaseModel):
     max_items: int
 
 
-def add_routes(app: FastAPI, runtime: Runtime) -> None:
+def add_routes(app: FastAPI, runtime: Runtime) -> dict[str, Endpoint]:
+    """Returns the endpoints whose cost for each request matters most."""
+
     @app.post("/v1/sort", response_class=Response, openapi_extra=describe(SortOptions, DATA, DATA))
     async def sort(request: Request) -> Response:
         """Sorts the body. The answer has the input's form and format."""
@@ -44,6 +47,8 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
     async def plan_scan(request: Request) -> Plan:
         """The memory that a scan of `dtype` and `shape`, a `dataset` or a `path` would take, with nothing uploaded."""
         return await _plan(runtime, request, parse_query(ScanOptions, request.scope["query_string"]))
+
+    return {"/v1/sort": sort, "/v1/scan": scan}
 
 
 async def _plan(runtime: Runtime, request: Request, options: Options) -> Plan:
