@@ -16,7 +16,7 @@ class Executor:
 
     def execute(self, job: Job, step: Callable[[Stage], None]) -> None:
         """Raises OutOfMemory only from a device that has just proved itself alive."""
-        if job.task.count == 0:
+        if job.task.result_count == 0:
             return
         self.allocator.limit = job.limit
         try:

@@ -17,6 +17,8 @@ class KeyOrder(NamedTuple):
     width: int
     is_float: bool
     ceiling: int  # larger magnitudes are all one value: NaN for floats, true for bools
+    negator: int  # an integer becomes the larger of itself and this multiple: -1 gives its magnitude
+    mask: int  # the bits that count
     flip: int  # exclusive-or: puts negative integers first, and reverses a descending sort
     bias: int  # added modulo 2^64: carries NaT from one end to the other
 
@@ -27,11 +29,13 @@ class KeyOrder(NamedTuple):
 
     def encode(self, bits: NDArray[Any]) -> NDArray[Any]:
         word = np.dtype(f"u{self.width}").type
+        sign = word(1 << (8 * self.width - 1))
+        bits = bits & word(self.mask)
         if self.is_float:
-            sign = word(1 << (8 * self.width - 1))
-            magnitude = bits & ~sign
-            codes: NDArray[Any] = np.where(bits >= sign, sign - magnitude, sign + magnitude)
-            codes[magnitude > self.ceiling] = ~word(0)
+            codes: NDArray[Any] = np.where(bits >= sign, -bits, bits | sign)
+            codes[bits & ~sign > self.ceiling] = ~word(0)
+        elif self.negator != 1:
+            codes = np.where(bits >= sign, -bits, bits)
         else:
             codes = np.minimum(bits, word(self.ceiling))
         codes ^= word(self.flip)
@@ -43,14 +47,22 @@ class KeyOrder(NamedTuple):
 def key_order(dtype: str, key: SortKey) -> KeyOrder:
     kind, width = np.dtype(dtype).kind, np.dtype(dtype).itemsize
     ones = (1 << 8 * width) - 1
-    ceiling, flip, bias = ones, ones if key.descending else 0, 0
+    sign = ones // 2 + 1
+    ceiling, negator, mask, flip, bias = ones, 1, ones, ones if key.descending else 0, 0
+    if key.bits:
+        mask = (1 << key.bits[1]) - (1 << key.bits[0])
     if kind == "f":
         ceiling = int(np.array(np.inf, f"f{width}").view(f"u{width}"))
+        mask = sign - 1 if key.by_magnitude else ones
     elif kind == "b":
         ceiling = 1
+    elif kind in "imM" and key.by_magnitude:
+        negator = ones
     elif kind in "imM":
-        flip ^= ones // 2 + 1
-    # NaT is the smallest int64: first when ascending, last when descending.
-    if kind in "mM" and key.nulls_first == key.descending:
+        flip ^= sign
+    # NaT is the smallest int64, and so has the largest magnitude.
+    if kind in "mM" and key.by_magnitude and key.nulls_first != key.descending:
+        bias = sign
+    elif kind in "mM" and not key.by_magnitude and key.nulls_first == key.descending:
         bias = 1 if key.descending else ones
-    return KeyOrder(width, kind == "f", ceiling, flip, bias)
+    return KeyOrder(width, kind == "f", ceiling, negator, mask, flip, bias)

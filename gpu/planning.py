@@ -34,7 +34,7 @@ class Need(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def need(task: Task, device: Device) -> Need:
-    if task.count == 0:
+    if task.result_count == 0:
         return Need(0, 0)
     if device.tuning is None:
         working = footprint.working_bytes(task)
@@ -45,4 +45,6 @@ def need(task: Task, device: Device) -> Need:
 
 
 def algorithm(task: Task) -> str:
-    return "radix" if isinstance(task, Sort) else "scan"
+    if isinstance(task, Sort):
+        return "select" if task.selects else "radix"
+    return "scan"

@@ -17,6 +17,8 @@ Operation = Literal["sum", "prod", "min", "max"]
 INDEX = "<i8"
 MASK = "|b1"
 
+_SHORTEST_SELECTED_ROW = 1 << 15
+
 
 @lru_cache(maxsize=1024)
 def width(dtype: str) -> int:
@@ -33,13 +35,48 @@ def bits_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 class _Task(Struct, frozen=True, kw_only=True):
+    """Works along `axis`; or, with none, on the items in C order, as one row or as ragged ones."""
+
     columns: tuple[str, ...]
     shape: tuple[int, ...]
-    fortran: bool = False  # of the input; results are flat, in C order
+    fortran: bool = False  # of the input; results are in C order
+    axis: int | None = None
+    ragged_rows: int | None = None  # their boundaries follow the columns, as int64
 
     @property
     def count(self) -> int:
         return prod(self.shape)
+
+    @property
+    def row_length(self) -> int:
+        """For ragged rows, the most that it could be."""
+        return self.count if self.axis is None else self.shape[self.axis]
+
+    @property
+    def rows(self) -> int:
+        if self.ragged_rows is not None:
+            return self.ragged_rows
+        return 1 if self.axis is None else prod(self.shape[: self.axis] + self.shape[self.axis + 1 :])
+
+    @property
+    def kept(self) -> int:
+        """How many items of each row the results have."""
+        return self.row_length
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        if self.axis is None:
+            return (self.kept,)
+        return (*self.shape[: self.axis], self.kept, *self.shape[self.axis + 1 :])
+
+    @property
+    def result_count(self) -> int:
+        return prod(self.result_shape)
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether the input's rows do not lie one after the other."""
+        return self.fortran or (self.axis is not None and prod(self.shape[self.axis + 1 :]) > 1)
 
     @property
     def results(self) -> tuple[str, ...]:
@@ -47,22 +84,37 @@ class _Task(Struct, frozen=True, kw_only=True):
         return ()
 
     @property
+    def boundary_bytes(self) -> int:
+        return 0 if self.ragged_rows is None else 8 * (self.ragged_rows + 1)
+
+    @property
     def input_bytes(self) -> int:
-        return self.count * sum(map(width, self.columns))
+        return self.count * sum(map(width, self.columns)) + self.boundary_bytes
 
     @property
     def output_bytes(self) -> int:
-        return self.count * sum(map(width, self.results))
+        return self.result_count * sum(map(width, self.results))
 
     def input_offsets(self, base: int) -> list[int]:
-        return self._pack(self.columns, base)
+        return _pack(self.columns, self.count, base)
+
+    def boundaries_offset(self, base: int) -> int:
+        return base + self.input_bytes - self.boundary_bytes
 
     def output_offsets(self, base: int) -> list[int]:
-        return self._pack(self.results, base)
+        return _pack(self.results, self.result_count, base)
 
-    def _pack(self, dtypes: tuple[str, ...], base: int) -> list[int]:
-        count = self.count
-        return list(accumulate((count * width(dtype) for dtype in dtypes[:-1]), initial=base))
+    def index_of(self, position: int) -> int:
+        """From a position counted row by row to the flat index in C order."""
+        if self.axis is None:
+            return position
+        inner = prod(self.shape[self.axis + 1 :])
+        row, along = divmod(position, self.row_length)
+        return (row // inner * self.row_length + along) * inner + row % inner
+
+
+def _pack(dtypes: tuple[str, ...], count: int, base: int) -> list[int]:
+    return list(accumulate([count * width(dtype) for dtype in dtypes[:-1]], initial=base))
 
 
 class SortKey(Struct, frozen=True):
@@ -71,15 +123,28 @@ class SortKey(Struct, frozen=True):
     column: int
     descending: bool = False
     nulls_first: bool = False  # places NaT
+    by_magnitude: bool = False
+    bits: tuple[int, int] | None = None  # compare only these, from the first up to the second
 
 
 class Sort(_Task, frozen=True, kw_only=True, tag=True):
-    """The results are the `returned` columns, then the positions if `indices`."""
+    """The results are the `returned` columns, then the positions within rows if `indices`."""
 
     keys: tuple[SortKey, ...]
     returned: tuple[int, ...]
     indices: bool = False
     little_endian: bool = False  # else each column keeps its byte order
+    limit: int | None = None  # not for ragged rows
+
+    @property
+    def kept(self) -> int:
+        return self.row_length if self.limit is None else min(self.limit, self.row_length)
+
+    @property
+    def selects(self) -> bool:
+        """Whether picking out the kept items first beats sorting whole rows."""
+        one_key = len(self.keys) == 1 and (self.rows == 1 or len(self.columns) == 1)
+        return one_key and self.row_length >= max(_SHORTEST_SELECTED_ROW, 4 * self.kept)
 
     @property
     def results(self) -> tuple[str, ...]:

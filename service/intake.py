@@ -134,7 +134,7 @@ class Intake:
         source = self._source
         _check_size(format, source.size or 0)
         if format == "json" and len(small := await source.peek(_INLINE_JSON_BYTES + 1)) <= _INLINE_JSON_BYTES:
-            reader = codec.open_reader(format, memoryview(small), self._raw.dtype)
+            reader = codec.open_reader(format, memoryview(small), self._raw.dtype, None)
 
             async def load_inline(work: Work) -> Admitted:
                 job = await self._with_room(work)
@@ -150,7 +150,8 @@ class Intake:
         span = helper.Measure(format, text.offset, text.offset + text.size)
         working = (await decoder.ask(span, text)).size
         self._check_host(text.size, working)
-        schema = (await decoder.ask(helper.Open(span, self._raw.dtype, await decoder.allow(working)), text)).schema
+        opening = helper.Open(span, self._raw.dtype, self._options.offsets, await decoder.allow(working))
+        schema = (await decoder.ask(opening, text)).schema
         assert schema is not None
 
         async def load(work: Work) -> Admitted:

@@ -35,9 +35,17 @@ def _parse_axis(text: str) -> int | None:
         raise ValueError("use a whole number, or none") from None
 
 
+def _parse_bits(text: str) -> tuple[int, int]:
+    low, _, high = text.partition(":")
+    if not (low.isdecimal() and high.isdecimal() and int(low) < int(high)):
+        raise ValueError("use LO:HI with LO below HI, such as 0:20")
+    return int(low), int(high)
+
+
 _TEXT = WithJsonSchema({"type": "string"})
 Dtype = Annotated[str, AfterValidator(parse_dtype)]
 Shape = Annotated[tuple[int, ...], BeforeValidator(_parse_shape), _TEXT]
+Bits = Annotated[tuple[int, int], BeforeValidator(_parse_bits), _TEXT]
 Axis = Annotated[int | None, BeforeValidator(_parse_axis), _TEXT]
 ValueDtype = Annotated[Dtype | None, Field(description="Raw data is all keys, then all values of this type.")]
 Ttl = Annotated[float | None, Field(gt=0, le=10**10, description="Seconds until the dataset is deleted.")]
@@ -64,7 +72,8 @@ class PartOptions(Query):
 
 
 class _JobOptions(_Layout):
-    axis: Axis = Field(-1, description="`none` flattens in C order.")
+    axis: Axis = Field(-1, description="An array's axis; `none` flattens in C order.")
+    offsets: str | None = Field(None, description="The array of a .npz that holds the boundaries of ragged rows.")
     format: Format | None = Field(None, description="The answer's format. By default Accept, else the input's.")
     dataset: str | None = Field(None, description="Read this dataset, with no body.")
     path: str | None = Field(None, description="Read this file under the data root, with no body.")
@@ -94,6 +103,9 @@ class SortOptions(_JobOptions):
     order: Literal["asc", "desc"] = "asc"
     nulls: Literal["last", "first"] = "last"
     output: Literal["values", "indices", "both"] = "values"
+    limit: int | None = Field(None, ge=0, lt=2**62, description="Only the first this many, of each row.")
+    key: Literal["abs"] | None = Field(None, description="Order by magnitude.")
+    bits: Bits | None = Field(None, description="LO:HI compares only bits LO to HI-1 of unsigned keys.")
     stable: bool = Field(True, description="false lets equal keys come in any order.")
     algorithm: Literal["auto", "radix"] = "auto"
 

@@ -65,7 +65,8 @@ async def _encode(runtime: Runtime, job: Admitted) -> InMemory:
         result.view[HEADER_ROOM - len(header) : HEADER_ROOM] = header
         return InMemory(result, HEADER_ROOM - len(header))
     words = tuple(place.words for place in work.data.places(job.data.offset))
-    encoding = codec.Encoding(work.format, work.answer, result.offset + HEADER_ROOM, words, job.encoded.offset)
+    inherited = words, work.data.boundaries_at(job.data.offset)
+    encoding = codec.Encoding(work.format, work.answer, result.offset + HEADER_ROOM, *inherited, job.encoded.offset)
     if work.helper_bytes:
         async with runtime.helpers.borrow() as encoder:
             request = helper.Encode(encoding, await encoder.allow(work.helper_bytes))

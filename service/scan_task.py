@@ -10,6 +10,7 @@ from service.errors import Problem, quote
 from service.formats.json_values import to_column
 from service.formats.schema import Column, Schema
 from service.options import ScanOptions
+from service.rows import geometry
 
 
 def scan_task(options: ScanOptions, data: Schema) -> tuple[Scan, Schema]:
@@ -21,9 +22,7 @@ def scan_task(options: ScanOptions, data: Schema) -> tuple[Scan, Schema]:
     item = np.dtype(column.dtype).newbyteorder("<")
     result = _result_type(options.op, item, options.out_dtype)
     task = Scan(
-        columns=data.dtypes,
-        shape=data.shape,
-        fortran=data.fortran,
+        **geometry(options, data),
         op=options.op,
         out_dtype=result.str,
         exclusive=options.exclusive,
@@ -31,7 +30,8 @@ def scan_task(options: ScanOptions, data: Schema) -> tuple[Scan, Schema]:
         wrap=options.overflow == "wrap",
         initial=None if options.initial is None else _initial(options.initial, options.op, item, result),
     )
-    return task, Schema("array", (data.count,), (Column("values", result.str, column.nullable),))
+    ragged = None if task.ragged_rows is None else data.ragged
+    return task, Schema("array", task.result_shape, (Column(column.name, result.str, column.nullable),), ragged=ragged)
 
 
 def _result_type(op: Operation, item: np.dtype[Any], asked: str | None) -> np.dtype[Any]:

@@ -4,19 +4,25 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from gpu.tasks import INDEX, Sort, SortKey, little_endian
+from gpu.tasks import INDEX, Sort, SortKey, little_endian, width
 from service.errors import Problem, quote
-from service.formats.schema import Column, Schema
+from service.formats.schema import Column, Schema, type_name
 from service.options import SortOptions
+from service.rows import geometry
 
 
 def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sort, Schema]:
     if options.output == "both" and data.form != "array":
         raise Problem("invalid_option", "output=both is for arrays. Ask for values or indices.")
     position = _key_position(options.by, data)
+    _check_key(options, data.columns[position])
+    rows = geometry(options, data)
+    ragged = None if data.ragged is None or rows["ragged_rows"] is None else replace(data.ragged, limit=options.limit)
     starts = list(accumulate((1 + column.nullable for column in data.columns), initial=0))
     nulls_first = options.nulls == "first"
-    keys: tuple[SortKey, ...] = (SortKey(starts[position], options.order == "desc", nulls_first),)
+    keys: tuple[SortKey, ...] = (
+        SortKey(starts[position], options.order == "desc", nulls_first, options.key == "abs", options.bits),
+    )
     if data.columns[position].nullable:
         keys = (SortKey(starts[position] + 1, descending=nulls_first), *keys)
 
@@ -24,9 +30,8 @@ def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sor
     if raw_answer:
         columns = tuple(replace(column, dtype=little_endian(column.dtype)) for column in columns)
     task = Sort(
-        columns=data.dtypes,
-        shape=data.shape,
-        fortran=data.fortran,
+        **rows,
+        limit=None if ragged else options.limit,
         keys=keys,
         returned=tuple(range(starts[-1])) if columns else (),
         indices=options.output != "values",
@@ -34,11 +39,25 @@ def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sor
     )
 
     form = data.form
+    if options.output == "both":
+        columns = (replace(columns[0], name="values"),)
     if task.indices:
         columns += (Column("index" if data.form == "table" else "indices", INDEX),)
         if data.form != "table":
             form = "pairs" if options.output == "both" else "array"
-    return task, Schema(form, (data.count,), columns)
+    return task, Schema(form, task.result_shape, columns, ragged=ragged)
+
+
+def _check_key(options: SortOptions, column: Column) -> None:
+    kind, name = ("text", "text") if column.words else (column.dtype[1], type_name(column.dtype))
+    if options.key and kind in ("text", "M"):
+        raise Problem("invalid_option", f"key=abs needs numbers, and the keys are {name}. Leave it out.")
+    if options.bits and kind != "u":
+        raise Problem("invalid_option", f"bits needs unsigned keys, and these are {name}. Give an unsigned dtype.")
+    if options.bits and options.bits[1] > 8 * width(column.dtype):
+        raise Problem(
+            "invalid_option", f"bits runs past the end of {name}. Use at most {8 * width(column.dtype)} for HI."
+        )
 
 
 def _key_position(by: str | None, data: Schema) -> int:

@@ -5,7 +5,7 @@ from mmap import PAGESIZE
 
 from msgspec.structs import replace
 
-from gpu.memory.units import KIB
+from gpu.memory.units import KIB, ceil_div
 from gpu.tasks import Task
 from service.arena import pages
 from service.errors import Problem
@@ -24,28 +24,37 @@ _INLINE_ANSWER_BYTES = 128 * KIB
 
 
 class Work:
-    def __init__(self, task: Task, data: Schema, answer: Schema, format: Format) -> None:
-        self.task = task
+    def __init__(self, options: Options, data: Schema, format: Format) -> None:
+        self._options = options
         self.data = data
-        self.answer = answer
         self.format = format
-        self.result_bytes = HEADER_ROOM + task.output_bytes
+        self.task: Task
+        if isinstance(options, SortOptions):
+            self.task, answer = sort_task(options, data, raw_answer=format == "raw")
+        else:
+            self.task, answer = scan_task(options, data)
+        self.answer = answer
+        self.result_bytes = HEADER_ROOM + self.task.output_bytes
         self.encoded_bytes = codec.size_bound(format, answer) if format in codec.ENCODED_FORMATS else 0
         self.helper_bytes = codec.writing_bytes(format, answer) if self.encoded_bytes > _INLINE_ANSWER_BYTES else 0
         self.host_bytes = sum(map(pages, (data.size, self.result_bytes, self.encoded_bytes, self.helper_bytes)))
 
     def resized(self, count: int) -> "Work":
-        """The same work on a flat array or table of another length."""
-        shape, before = (count,), max(self.data.count, 1)
-
-        def resize(schema: Schema) -> Schema:
-            columns = [
-                replace(c, words=replace(c.words, total=c.words.total * count // before)) if c.words else c
-                for c in schema.columns
-            ]
-            return replace(schema, shape=shape, columns=tuple(columns))
-
-        return Work(replace(self.task, shape=shape), resize(self.data), resize(self.answer), self.format)
+        """The same work on about `count` items: in whole rows of the same length, once there is one."""
+        task, data, before = self.task, self.data, max(self.data.count, 1)
+        shape: tuple[int, ...] = (count,)
+        options = self._options
+        if task.axis is not None:
+            length = max(1, min(count, task.row_length))
+            rows, is_last = ceil_div(count, length), task.axis == len(task.shape) - 1
+            shape = (rows, length) if is_last else (length, rows)
+            options = options.model_copy(update={"axis": int(is_last)})
+        columns = tuple(
+            replace(c, words=replace(c.words, total=c.words.total * count // before)) if c.words else c
+            for c in data.columns
+        )
+        ragged = data.ragged and replace(data.ragged, rows=ceil_div(data.ragged.rows * count, before))
+        return Work(options, replace(data, shape=shape, columns=columns, ragged=ragged), self.format)
 
 
 def prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted) -> Work:
@@ -55,30 +64,15 @@ def prepare(options: Options, data: Schema, source_format: Format, accepted: Acc
 
 @lru_cache(maxsize=256)
 def _prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted) -> Work:
-    _check_axis(options.axis, data)
     # One .npy file cannot hold two arrays.
     is_pair = isinstance(options, SortOptions) and options.output == "both"
     usual = "npz" if source_format == "npy" and is_pair else source_format
     candidates = [options.format] if options.format else [name or usual for name in accepted] or [usual]
     for format in candidates:
-        task: Task
-        if isinstance(options, SortOptions):
-            task, answer = sort_task(options, data, raw_answer=format == "raw")
-        else:
-            task, answer = scan_task(options, data)
-        if not (obstacle := _obstacle(format, answer)):
-            return Work(task, data, answer, format)
+        work = Work(options, data, format)
+        if not (obstacle := _obstacle(format, work.answer)):
+            return work
     raise Problem("invalid_option", f"The answer cannot be given as {format}: {obstacle}.")
-
-
-def _check_axis(axis: int | None, data: Schema) -> None:
-    rank = len(data.shape)
-    if axis is None and data.form == "table":
-        raise Problem("invalid_option", "axis is for arrays, and the data is a table. Leave it out.")
-    if axis is not None and not -rank <= axis < rank:
-        raise Problem("invalid_option", f"The data has {rank} axes, so no axis {axis}. Choose one, or axis=none.")
-    if axis is not None and rank > 1:
-        raise Problem("invalid_option", "An array with several axes can only be flattened. Give axis=none.")
 
 
 def _obstacle(format: Format, answer: Schema) -> str | None:
@@ -87,8 +81,11 @@ def _obstacle(format: Format, answer: Schema) -> str | None:
     if any(column.nullable or column.words for column in answer.columns):
         return "it holds text or nulls. Ask for json"
     if format == "npz":
-        unfit = any("\0" in column.name or len(column.name) > 1024 for column in answer.columns)
-        return "a zip file cannot hold its column names. Ask for json" if unfit else None
+        names = [part.name for part in (*answer.columns, answer.ragged) if part]
+        unfit = len(set(names)) < len(names) or any("\0" in name or len(name) > 1024 for name in names)
+        return "a zip file cannot hold its arrays' names. Rename them, or ask for json" if unfit else None
+    if answer.ragged:
+        return "its rows are ragged. Ask for npz or json"
     if len(answer.columns) > 1 and (format == "npy" or answer.form == "table"):
         return "it has several columns. Ask for npz or json"
     return None

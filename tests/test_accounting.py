@@ -121,6 +121,9 @@ TASKS = [
     Sort(columns=("<f8",), keys=(SortKey(0, descending=True),), returned=(0,), **FLAT),
     Sort(columns=(">i2",), shape=(1000, 1000), fortran=True, keys=(SortKey(0),), returned=(0,), indices=True),
     Sort(columns=("|i1", "<f8"), keys=(SortKey(0), SortKey(1)), returned=(0, 1), **FLAT),
+    Sort(columns=("<f8",), keys=(SortKey(0),), returned=(0,), indices=True, limit=COUNT // 4, **FLAT),
+    Sort(columns=("<f8",), shape=(3, COUNT // 3), axis=0, keys=(SortKey(0),), returned=(0,), indices=True),
+    Scan(columns=("<i8",), shape=(COUNT, 1), axis=1, op="max", out_dtype="<i8", exclusive=True),
     Scan(columns=("<i8",), op="prod", out_dtype="<i1", wrap=True, reverse=True, **FLAT),
     Scan(columns=("<f2", "|b1"), op="min", out_dtype="<f8", exclusive=True, **FLAT),
 ]

@@ -68,6 +68,8 @@ UNSUPPORTED = {
     "a scalar column": b'{"k": 1}',
     "uneven columns": b'{"k": [1], "v": []}',
     "uneven npz": npz(k=X, v=X[1:]),
+    "ragged below the rows": b"[[[1],[1,2]]]",
+    "rows among items": b"[[1],2]",
     "no columns": b"{}",
     "text among numbers": b'[1, "two"]',
     "booleans among numbers": b"[1, true]",
@@ -78,6 +80,7 @@ UNSUPPORTED = {
 BAD_OPTIONS = [
     *("sort?colour=red", "sort?order=up", "sort?order=asc&order=desc", "sort?by=k", "sort?axis=2", "sort?axis=x"),
     *("sort?op=sum", "sort?shape=7", "sort?shape=-1", "sort?format=csv", "sort?value_dtype=int8"),
+    *("sort?limit=-1", "sort?key=length", "sort?bits=0:8", "sort?bits=8:8", "sort?offsets=o", "scan?limit=1"),
     *("sort?output=both&format=npy", "scan?order=asc", "scan?op=mean", "scan?exclusive=maybe", "scan?initial=x"),
     *("scan?initial=1.5", "scan?initial=300&out_dtype=int8", "scan?out_dtype=bool", "scan?initial="),
 ]

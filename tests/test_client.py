@@ -85,6 +85,14 @@ def test_both_for_every_type(client, dtype):
     assert indices.flags.aligned
 
 
+def test_topk_and_rows(client):
+    values, indices = client.topk(np.array([[1, 9, 5], [7, 3, 7]], "i1"), 2)
+    assert (values.tolist(), indices.tolist()) == ([[9, 5], [7, 7]], [[1, 2], [0, 2]])
+    assert_same_bits(client.topk(LARGE, 3)[0], np.sort(LARGE)[:-4:-1])
+    assert client.sort([[2, -3, 1], [], [5]], key="abs") == [[1, 2, -3], [], [5]]
+    assert client.sort(np.array([0x21, 0x12], "u1"), bits=(0, 4)).tolist() == [0x21, 0x12]
+
+
 def test_views(client):
     x = np.arange(24).reshape(2, 3, 4)
     for view in (x.T, x[:, ::-1, ::2], x[0, 0, ::-1]):

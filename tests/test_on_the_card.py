@@ -31,13 +31,6 @@ def cp():
     cupy.get_default_memory_pool().free_all_blocks()
 
 
-def random_keys(cp, dtype, count):
-    random = cp.random.default_rng(0)
-    if dtype.startswith("float"):
-        return random.standard_normal(count, dtype)
-    return random.integers(0, 2**32, count * np.dtype(dtype).itemsize // 4, dtype=cp.uint32).view(dtype)
-
-
 def test_a_budget_a_neighbour_and_failing_allocations_cost_no_worker(start):
     server = start("cuda", rigged=True, device_memory_limit="256MiB", env={"TEST_NO_BLOCK_CACHE": "1"})
     pid = server.worker_pid()
@@ -73,8 +66,10 @@ def test_an_unchecked_error_does_not_make_a_sort_a_no_op(start):
 @pytest.mark.parametrize("dtype", ["int32", "float32", "int64", "float64"])
 def test_full_size_answers_and_their_plans(start, cp, dtype):
     """CuPy is the reference here: NumPy would take minutes."""
+    from benchmarks.card_data import random_keys
+
     server = start("cuda")
-    keys = random_keys(cp, dtype, 2**28)
+    keys = random_keys(dtype, 2**28)
     body = keys.get()
 
     def free():

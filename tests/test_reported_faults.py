@@ -70,16 +70,46 @@ def test_float_sums_repeat(server):
     assert np.frombuffer(answers.pop())[-1] == pytest.approx(12760.840606084319, rel=1e-12)
 
 
-def test_empty_input_keeps_its_type(server):
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_axis_of_no_length(server, axis):
     x = np.zeros((3, 0), "f4")
+    assert_same_bits(server.sort(x, axis=axis), x)
+    assert_same_bits(server.scan(x, axis=axis), x)
+    assert_same_bits(server.sort(x, axis=axis, output="indices"), x.astype("i8"))
     assert_same_bits(server.sort(x, axis="none"), x.ravel())
-    assert_same_bits(server.scan(x, axis="none"), x.ravel())
-    assert_same_bits(server.sort(x.ravel(), output="indices"), np.zeros(0, "i8"))
+    assert server.post("sort", x, format="json").json() == [[], [], []]
 
 
 def test_fortran_input(server):
     x = np.asfortranarray([[8, 1, 5], [2, 9, 5]], dtype="i4")
+    assert server.sort(x, axis=1).tolist() == [[1, 5, 8], [2, 5, 9]]
+    assert server.sort(x, axis=0, output="indices").tolist() == [[1, 0, 0], [0, 1, 1]]
     assert server.scan(x, axis="none").tolist() == [8, 9, 14, 16, 25, 30]
+
+
+def test_empty_and_boolean_segments(server):
+    offsets = np.array([0, 0, 2, 2, 2, 3, 6, 6])
+    for x, expected in [
+        ([6, 2, 9, 4, 4, 1], "[[],[2,6],[],[],[9],[1,4,4],[]]"),
+        (np.array([1, 0, 1, 1, 0, 0], "?"), "[[],[false,true],[],[],[true],[false,false,true],[]]"),
+    ]:
+        assert server.post("sort", npz(x=x, o=offsets), offsets="o", format="json").text == expected
+
+
+@pytest.mark.parametrize("size", [2000, 200_000])
+def test_top_k_with_nan(server, size):
+    x = np.zeros(size, "f4") + 250.5
+    x[:2000] = np.arange(2000) % 500
+    x[[3, 1500]] = [-nan, nan]
+    assert server.sort(x, order="desc", limit=5, output="indices").tolist() == [3, 1500, 499, 999, 1499]
+    assert server.sort(x, limit=3, output="indices").tolist() == [0, 500, 1000]
+
+
+@pytest.mark.parametrize(
+    ("order", "limit", "expected"), [("desc", 2, [1, 4]), ("desc", 4, [1, 4, 3, 0]), ("asc", 2, [3, 1])]
+)
+def test_top_k_with_nulls(server, order, limit, expected):
+    assert server.post("sort", "[null,40,null,15,40]", order=order, limit=limit, output="indices").json() == expected
 
 
 def test_nulls_stay_last_when_descending(server):

@@ -40,6 +40,10 @@ class Client:
         """The int64 positions that would sort the data."""
         return self._driver.run(operations.compute("sort", data, {**options, "output": "indices"}))
 
+    def topk(self, data: Data | Dataset | None, k: int, **options: Unpack[OrderOptions]) -> Any:
+        """`(values, indices)` of the `k` largest, largest first. NaN is the largest of all."""
+        return self._driver.run(operations.topk(data, k, options))
+
     def scan(self, data: Data | Dataset | None = None, **options: Unpack[ScanOptions]) -> Any:
         """The running sum, or the `op` given."""
         return self._driver.run(operations.compute("scan", data, options))
@@ -84,6 +88,9 @@ class AsyncClient:
 
     async def argsort(self, data: Data | Dataset | None = None, **options: Unpack[OrderOptions]) -> Any:
         return await self._driver.run(operations.compute("sort", data, {**options, "output": "indices"}))
+
+    async def topk(self, data: Data | Dataset | None, k: int, **options: Unpack[OrderOptions]) -> Any:
+        return await self._driver.run(operations.topk(data, k, options))
 
     async def scan(self, data: Data | Dataset | None = None, **options: Unpack[ScanOptions]) -> Any:
         return await self._driver.run(operations.compute("scan", data, options))

@@ -154,6 +154,12 @@ def compute(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Any]
     return (result["values"], result["indices"]) if is_pair and isinstance(result, dict) else result
 
 
+def topk(data: Any, k: int, options: Mapping[str, Any]) -> Operation[Any]:
+    if "limit" in options:
+        raise TypeError("k is the limit")
+    return compute("sort", data, {"order": "desc", **options, "limit": k, "output": "both"})
+
+
 def run_job(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Answer]:
     if isinstance(data, Dataset):
         data, options = None, {"dataset": data.id, **options}

@@ -38,6 +38,7 @@ def plan_from(description: dict[str, Any]) -> Plan:
 
 class JobOptions(TypedDict, total=False):
     axis: int | Literal["none"] | None
+    offsets: str
     dtype: DTypeLike
     shape: int | tuple[int, ...]
     format: str
@@ -54,6 +55,9 @@ class OrderOptions(JobOptions, total=False):
     by: str
     order: Literal["asc", "desc"]
     nulls: Literal["last", "first"]
+    limit: int
+    key: Literal["abs"]
+    bits: str | tuple[int, int]
     stable: bool
     algorithm: str
     value_dtype: DTypeLike

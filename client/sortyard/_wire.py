@@ -52,8 +52,8 @@ def query(options: Mapping[str, Any]) -> dict[str, str]:
 def _text(name: str, value: Any) -> str:
     if name.endswith("dtype") and not isinstance(value, str):
         return str(np.dtype(value).name)
-    if name == "shape" and isinstance(value, tuple | list):
-        return ",".join(map(str, value))
+    if name in ("shape", "bits") and isinstance(value, tuple | list):
+        return ("," if name == "shape" else ":").join(map(str, value))
     if isinstance(value, np.floating):
         return repr(float(value))  # its own shortest form would be read back as another float64
     return str(value).lower() if value is None or isinstance(value, bool | np.bool_) else str(value)

@@ -4,23 +4,24 @@ from gpu.tasks import Sort, Task, width
 
 # All but the sort itself is done this many items at a time, which keeps temporaries small.
 CHUNK = 1 << 15
-_TEMPORARY_BYTES_PER_ITEM = 128
+_TEMPORARY_BYTES_PER_ITEM = 192
 _FIXED_BYTES = 1 << 16
 
 
 def sorts_in_place(task: Sort) -> bool:
     """Numbers alone are sorted where the answer goes, with no positions."""
-    [dtype, *others] = task.columns
-    # NumPy's fast sorts need aligned, native items, and its float16 one has mishandled NaN.
-    return not others and not task.indices and dtype[0] != ">" and dtype[1] in "iuf" and dtype != "<f2"
+    [dtype, *others], key = task.columns, task.keys[0]
+    is_plain = not (others or task.indices or key.by_magnitude or key.bits) and task.rows == 1 and task.limit is None
+    # NumPy's fast sorts need native items, and its float16 one has mishandled NaN.
+    return is_plain and dtype[0] != ">" and dtype[1] in "iuf" and dtype != "<f2"
 
 
 def working_bytes(task: Task) -> int:
     widest = max(map(width, task.columns))
-    chunks = _FIXED_BYTES + min(task.count, CHUNK) * (_TEMPORARY_BYTES_PER_ITEM + widest)
+    chunks = _FIXED_BYTES + min(max(task.count, task.rows), CHUNK) * (_TEMPORARY_BYTES_PER_ITEM + widest)
     if not isinstance(task, Sort) or sorts_in_place(task):
         return chunks
     codes = max(width(task.columns[key.column]) for key in task.keys)
     # The positions and the sort's own buffer; with several keys, the order so far too.
     positions = 16 if len(task.keys) == 1 else 24
-    return chunks + task.count * (codes + positions)
+    return chunks + task.row_length * (codes + positions)

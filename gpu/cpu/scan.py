@@ -1,10 +1,11 @@
 from mmap import mmap
+from typing import NamedTuple
 
 import numpy as np
 
 from gpu.arithmetic import arithmetic
 from gpu.backend import Run
-from gpu.cpu.columns import Array, chunks, inputs, outputs, pick
+from gpu.cpu.columns import Array, batches, chunks, equal_rows, inputs, outputs, pick, put
 from gpu.errors import Overflow
 from gpu.tasks import Operation, Scan
 
@@ -12,70 +13,88 @@ _UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maxi
 _NOT_A_TIME = -(2**63)
 
 
+class _Carry(NamedTuple):
+    """What a row's next chunk needs of those before it."""
+
+    total: Array | int | float
+    overflowed: Array | bool = False
+    has_items: Array | bool = False
+
+
 def scan(task: Scan, run: Run, arena: mmap) -> None:
-    columns, results = inputs(task, run, arena), outputs(task, run, arena)
-    scanner = _Scanner(task)
-    direction = slice(None, None, -1 if task.reverse else 1)
-    is_time = columns[0].dtype.kind in "mM"
-    out = results[0].view(np.int64) if is_time else results[0]
-    for part in chunks(task.count, run, task.reverse):
-        items = pick(columns[0], part)[direction]
-        present: slice | Array = slice(None)
-        if is_time:
-            present = ~np.isnat(items)
-            items = items.astype(np.int64)
-            out[part] = _NOT_A_TIME
-        elif task.nullable:
-            results[1][part] = columns[1][part]
-            present = ~columns[1][part][direction]
-            out[part] = 0
-        try:
-            scanner.advance(items, present, out[part][direction])
-        except Overflow as error:
-            index = np.arange(part.start, part.stop)[direction][present][error.index]
-            raise Overflow(int(index)) from None
+    scanner = _Scanner(task, inputs(task, run, arena), outputs(task, run, arena))
+    for batch in batches(task, run, arena, task.reverse):
+        if batch.lengths.size > 1:
+            scanner.scan(slice(batch.start, batch.stop), batch.lengths, scanner.fresh)
+            continue
+        carry = scanner.fresh
+        for part in chunks(batch.start, batch.stop, run, task.reverse):
+            carry = scanner.scan(part, None, carry)
 
 
 class _Scanner:
-    """Carries a running total from chunk to chunk."""
-
-    def __init__(self, task: Scan) -> None:
+    def __init__(self, task: Scan, columns: list[Array], results: list[Array]) -> None:
         self._task = task
-        self._numbers = numbers = arithmetic(task)
-        self._total = np.array([numbers.start], numbers.word)
-        self._total_overflowed = False
-        self._started = False
+        self._numbers = arithmetic(task)
+        self._columns = columns
+        self._results = results
+        self._is_time = columns[0].dtype.kind in "mM"
+        self._out = results[0].view(np.int64) if self._is_time else results[0]
+        self._checks = self._numbers.word.kind != "f" and not task.wrap
+        self.fresh = _Carry(self._numbers.start)
 
-    def advance(self, items: Array, present: slice | Array, out: Array) -> None:
-        items = items[present]
-        if not items.size:
-            return
+    def scan(self, part: slice, lengths: Array | None, carry: _Carry) -> _Carry:
+        """Several whole rows of these lengths, or else a piece of one row."""
+        task, direction = self._task, slice(None, None, -1 if self._task.reverse else 1)
+        items, nulls = self._read(part)
+        items, nulls = items[direction], nulls[direction]
+        results, bad = np.empty(items.size, self._out.dtype), np.empty(items.size, bool)
+        for rows in [np.newaxis] if lengths is None else equal_rows(lengths[direction]):
+            results[rows], bad[rows], after = self._scan_lines(items[rows], nulls[rows], carry)
+        if bad.any():
+            raise Overflow(task.index_of(range(part.start, part.stop)[direction][int(bad.argmax())]))
+        results[nulls] = _NOT_A_TIME if self._is_time else 0
+        put(self._out, part, results[direction])
+        if task.nullable:
+            put(self._results[1], part, nulls[direction])
+        return after
+
+    def _read(self, part: slice) -> tuple[Array, Array]:
+        items = pick(self._columns[0], part)
+        if self._is_time:
+            return items.astype(np.int64), np.isnat(items)
+        nulls = pick(self._columns[1], part) if self._task.nullable else np.zeros(items.size, bool)
+        return items.view(np.uint8) != 0 if items.dtype.kind == "b" else items, nulls
+
+    def _scan_lines(self, items: Array, nulls: Array, carry: _Carry) -> tuple[Array, Array, _Carry]:
+        """Column 0 of the running arrays is what came before the first item."""
         numbers, task = self._numbers, self._task
-        if items.dtype.kind == "b":
-            items = items.view(np.uint8) != 0
-        totals = _accumulate(task.op, np.concatenate([self._total, items.astype(numbers.word)]))
+        shape = (items.shape[0], items.shape[1] + 1)
+        words, bad, has_items = np.empty(shape, numbers.word), np.zeros(shape, bool), np.empty(shape, bool)
+        words[:, 0], bad[:, 0], has_items[:, 0] = carry
+        words[:, 1:], has_items[:, 1:] = items, ~nulls
+        words[:, 1:][nulls] = numbers.neutral
+        totals = _accumulate(task.op, words)
+        has_items = np.logical_or.accumulate(has_items, axis=1)
+        if self._checks:
+            bad[:, 1:] = ~nulls & (
+                (totals[:, 1:] < numbers.lowest) | (totals[:, 1:] > numbers.highest) | _wrapped(task.op, totals, items)
+            )
+            if bad.any():
+                bad = np.logical_or.accumulate(bad, axis=1)
         shown = slice(None, -1) if task.exclusive else slice(1, None)
-        shows_empty = task.exclusive and not self._started
-        if numbers.word.kind != "f" and not task.wrap:
-            bad = (totals < numbers.lowest) | (totals > numbers.highest)
-            bad[0] = self._total_overflowed
-            bad[1:] |= _wrapped(task.op, totals, items)
-            if bad[shown].any():
-                raise Overflow(int(bad[shown].argmax()))
-            self._total_overflowed = bool(bad[-1])
-        results = totals[shown].astype(out.dtype)
-        if shows_empty:
-            results[0] = numbers.empty
-        out[present] = results
-        self._total, self._started = totals[-1:].copy(), True
+        results = totals[:, shown].astype(self._out.dtype)
+        if task.exclusive:
+            results[~has_items[:, :-1]] = numbers.empty
+        return results, bad[:, shown] & ~nulls, _Carry(totals[:, -1].copy(), bad[:, -1], has_items[:, -1])
 
 
 def _accumulate(op: Operation, words: Array) -> Array:
-    totals: Array = _UFUNCS[op].accumulate(words)
+    totals: Array = _UFUNCS[op].accumulate(words, axis=1)
     if op in ("min", "max") and words.dtype.kind == "f":
         # Which zero NumPy keeps depends on the processor. Here -0.0 is the smaller.
         winner = np.float64(-0.0 if op == "min" else 0.0)
-        seen = np.logical_or.accumulate(words.view(np.uint64) == winner.view(np.uint64))
+        seen = np.logical_or.accumulate(words.view(np.uint64) == winner.view(np.uint64), axis=1)
         totals[seen & (totals == 0)] = winner
     return totals
 
@@ -83,8 +102,8 @@ def _accumulate(op: Operation, words: Array) -> Array:
 def _wrapped(op: Operation, totals: Array, items: Array) -> Array:
     """Marks steps that left 64 bits: their result is a multiple of 2^64 from the true one."""
     if op in ("min", "max"):
-        return np.zeros(items.size, bool)
+        return np.zeros(items.shape, bool)
     rough = totals.astype(np.float64)
-    expected = _UFUNCS[op](rough[:-1], items.astype(np.float64))
-    wrapped: Array = np.abs(expected - rough[1:]) > 2.0**63
+    expected = _UFUNCS[op](rough[:, :-1], items.astype(np.float64))
+    wrapped: Array = np.abs(expected - rough[:, 1:]) > 2.0**63
     return wrapped

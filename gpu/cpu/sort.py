@@ -3,72 +3,94 @@ from mmap import mmap
 import numpy as np
 
 from gpu.backend import Run
-from gpu.cpu.columns import Array, chunks, inputs, outputs, pick
+from gpu.cpu.columns import Array, Batch, batches, chunks, equal_rows, inputs, outputs, pick, put
 from gpu.cpu.footprint import sorts_in_place
-from gpu.ordering import KeyOrder, key_order
-from gpu.tasks import Sort, bits_of
+from gpu.cpu.numbers import sort_numbers
+from gpu.ordering import key_order
+from gpu.tasks import Sort, SortKey, bits_of
 
 
 def sort(task: Sort, run: Run, arena: mmap) -> None:
     columns, results = inputs(task, run, arena), outputs(task, run, arena)
     if sorts_in_place(task):
-        _sort_numbers(columns[0], results[0], task.keys[0].descending, run)
+        sort_numbers(columns[0], results[0], task.keys[0].descending, run)
         return
-    order = None
-    for key in reversed(task.keys):
-        order = _refine(order, columns[key.column], key_order(task.columns[key.column], key), run)
-    assert order is not None
-    for part in chunks(task.count, run):
-        for column, result in zip(task.returned, results, strict=False):
-            result[part] = pick(columns[column], order[part])
-        if task.indices:
-            results[-1][part] = order[part]
+    sorter = _Sorter(task, run, columns, results)
+    for batch in batches(task, run, arena):
+        if batch.lengths.size == 1:
+            sorter.sort_row(batch)
+        else:
+            sorter.sort_short_rows(batch)
 
 
-def _refine(order: Array | None, column: Array, key: KeyOrder, run: Run) -> Array:
-    """Sorts by one more key, which outranks those that gave `order`."""
-    bits = column.view(bits_of(column.dtype))
-    codes = np.empty(column.size, f"u{key.width}")
-    for part in chunks(column.size, run):
-        codes[part] = key.encode(pick(bits, part if order is None else order[part]))
-    refined = np.argsort(codes, kind="stable")
-    if order is not None:
-        for part in chunks(column.size, run):
-            refined[part] = order[refined[part]]
-    return refined
+class _Sorter:
+    def __init__(self, task: Sort, run: Run, columns: list[Array], results: list[Array]) -> None:
+        self._task = task
+        self._run = run
+        self._columns = columns
+        self._results = results
 
+    def sort_short_rows(self, batch: Batch) -> None:
+        codes = [self._codes(key, slice(batch.start, batch.stop)) for key in reversed(self._task.keys)]
+        positions = np.empty(batch.stop - batch.start, np.int64)
+        for rows in equal_rows(batch.lengths):
+            positions[rows] = np.lexsort([key[rows] for key in codes])
+        sources = positions + np.repeat(batch.start + np.cumsum(batch.lengths) - batch.lengths, batch.lengths)
+        if self._task.limit is not None:
+            positions, sources = (
+                x.reshape(batch.lengths.size, -1)[:, : self._task.kept].ravel() for x in (positions, sources)
+            )
+        self._write(self._target(batch), sources, positions)
 
-def _sort_numbers(column: Array, result: Array, descending: bool, run: Run) -> None:
-    """NumPy's unstable sort is much faster, and only zeros and NaNs can show the difference."""
-    is_float = column.dtype.kind == "f"
-    negatives = positives = 0
-    for part in chunks(column.size, run):
-        items = pick(column, part)
-        if descending:
-            items = -items if is_float else ~items
-        result[part] = items
-        if is_float:
-            negatives += int(np.count_nonzero(items < 0))
-            positives += int(np.count_nonzero(items > 0))
-    result.sort()
-    if descending:
-        for part in chunks(column.size, run):
-            result[part] = -result[part] if is_float else ~result[part]
-    if is_float and negatives + positives < column.size:
-        _restore_ties(column, result, negatives, descending, run)
+    def sort_row(self, row: Batch) -> None:
+        order = None
+        for key in reversed(self._task.keys):
+            order = self._refine(order, key, row)
+        assert order is not None
+        for part in chunks(0, min(order.size, self._task.kept), self._run):
+            self._write(self._target(row) + part.start, row.start + order[part], order[part])
 
+    def _refine(self, order: Array | None, key: SortKey, row: Batch) -> Array:
+        """Sorts by one more key, which outranks those that gave `order`."""
+        codes = np.empty(row.stop - row.start, f"u{self._columns[key.column].itemsize}")
+        for part in chunks(0, codes.size, self._run):
+            where = slice(row.start + part.start, row.start + part.stop) if order is None else row.start + order[part]
+            codes[part] = self._codes(key, where)
+        if self._task.selects:
+            order = self._select(codes)
+            codes = codes[order]
+        refined = np.argsort(codes, kind="stable")
+        if order is not None:
+            for part in chunks(0, codes.size, self._run):
+                refined[part] = order[refined[part]]
+        return refined
 
-def _restore_ties(column: Array, result: Array, next_zero: int, nans_first: bool, run: Run) -> None:
-    nans = sum(int(np.count_nonzero(np.isnan(result[part]))) for part in chunks(column.size, run))
-    next_nan = column.size - nans
-    if nans_first and nans:
-        for part in chunks(next_nan, run, reverse=True):
-            result[part.start + nans : part.stop + nans] = result[part]
-        next_nan, next_zero = 0, next_zero + nans
-    for part in chunks(column.size, run):
-        items = pick(column, part)
-        zeros, not_numbers = items[items == 0], items[np.isnan(items)]
-        result[next_zero : next_zero + zeros.size] = zeros
-        result[next_nan : next_nan + not_numbers.size] = not_numbers
-        next_zero += zeros.size
-        next_nan += not_numbers.size
+    def _select(self, codes: Array) -> Array:
+        """The positions of the items that will be kept, in their present order."""
+        kept = self._task.kept
+        smallest = np.partition(codes, kept - 1)[:kept]
+        last = smallest[-1]
+        ties_left = int(np.count_nonzero(smallest == last))
+        del smallest
+        found = []
+        for part in chunks(0, codes.size, self._run):
+            chosen = codes[part] < last
+            ties = np.flatnonzero(codes[part] == last)[:ties_left]
+            chosen[ties] = True
+            ties_left -= ties.size
+            found.append(part.start + np.flatnonzero(chosen))
+        return np.concatenate(found)
+
+    def _codes(self, key: SortKey, where: slice | Array) -> Array:
+        items = pick(self._columns[key.column], where)
+        return key_order(self._task.columns[key.column], key).encode(items.view(bits_of(items.dtype)))
+
+    def _target(self, batch: Batch) -> int:
+        return batch.start if self._task.limit is None else batch.first_row * self._task.kept
+
+    def _write(self, target: int, sources: Array, positions: Array) -> None:
+        where = slice(target, target + sources.size)
+        for column, result in zip(self._task.returned, self._results, strict=False):
+            put(result, where, pick(self._columns[column], sources))
+        if self._task.indices:
+            put(self._results[-1], where, positions)

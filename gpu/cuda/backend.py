@@ -6,7 +6,7 @@ from gpu.backend import Run
 from gpu.cuda.card import Card, Driver
 from gpu.cuda.pinning import PinnedArena
 from gpu.cuda.scan import scan
-from gpu.cuda.sort import sort
+from gpu.cuda.sort import SortJob
 from gpu.cuda.transfer import Transfer
 from gpu.errors import DeviceError, Resource
 from gpu.memory.host import HostMemory
@@ -45,7 +45,7 @@ class CudaBackend:
     def __init__(self, card: Card, arena: mmap) -> None:
         driver = card.driver
         self._card = card
-        self._arena = PinnedArena(driver, arena)
+        self.arena = PinnedArena(driver, arena)
         self._probe_word = driver.allocate(8)  # taken now, so that a full card can be probed
         self._probes = count(1)
         self.probe()
@@ -56,10 +56,10 @@ class CudaBackend:
         # Every call is checked by its own return code, so an old error cannot make one a no-op.
         # A fault in earlier asynchronous work shows here, before the job touches anything.
         self._card.driver.synchronize()
-        transfer = Transfer(self._card, self._arena, task, run)
+        transfer = Transfer(self._card, self.arena, task, run)
         try:
             if isinstance(task, Sort):
-                sort(task, self._card, transfer, run.block)
+                SortJob(task, self._card, transfer, run.block).run()
             else:
                 scan(task, self._card, transfer, run.block)
         finally:
@@ -74,4 +74,4 @@ class CudaBackend:
 
     def unpin(self, start: int, stop: int) -> None:
         self._card.driver.synchronize()
-        self._arena.unpin(start, stop)
+        self.arena.unpin(start, stop)

@@ -1,8 +1,10 @@
 """A device with its kernels loaded."""
 
-import ctypes
 import struct
 from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpu.cuda.tuning import Tuning
 from gpu.cuda.units import Unit
@@ -60,8 +62,12 @@ class Card:
         most = self.tuning.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
         return min(ceil_div(count, self.tuning.threads), most)
 
-    def read_words(self, address: int, count: int) -> list[int]:
-        words = (ctypes.c_uint64 * count)()
-        self.driver.copy_out(ctypes.addressof(words), address, 8 * count)
+    def read_array(self, address: int, count: int) -> NDArray[np.uint64]:
+        words = np.empty(count, np.uint64)
+        self.driver.copy_out(words.ctypes.data, address, words.nbytes)
         self.driver.synchronize()
-        return list(words)
+        return words
+
+    def read_words(self, address: int, count: int) -> list[int]:
+        words: list[int] = self.read_array(address, count).tolist()
+        return words

@@ -1,38 +1,70 @@
 """Where each buffer of a task lies in its block of device memory.
 
 The plan is the size of this layout and the kernels use nothing else, so the two cannot drift.
+Nothing here depends on the data, so a plan holds whichever method the data leads to.
 """
 
 from functools import lru_cache
+from math import isqrt
 from typing import NamedTuple
 
-from gpu.cuda.tuning import BINS, SCAN_ITEMS, SCAN_THREADS, Tuning
+from gpu.cuda.tuning import BINS, SCAN_THREADS, Tuning
 from gpu.memory.units import ceil_div, round_up
 from gpu.tasks import Scan, Sort, Task, width
 
 _ALIGNMENT = 256
 BIN_TABLE_BYTES = BINS * 8
 STATUS_ROW_BYTES = BINS * 4
-SCAN_REPORT_BYTES = 256
+REPORT_BYTES = 256
+_TILE_ENTRY_BYTES = 24
+_MOST_SAMPLES = 1 << 18
+SELECT_RANGE_BITS = 11
+_SELECT_CHUNK_ITEMS, _MOST_SELECT_CHUNKS = 2048, 8192
+
+
+class RadixScratch(NamedTuple):
+    size: int
+    longest_short_row: int
+    samples: int
+    report: int  # then the bins, which are zeroed with it
+    carries: int
+    status: int  # a row for the ticket, then one for each tile of a launch
+    tile_list: int
+    windows: int
+    sample: int
+
+
+class Selection(NamedTuple):
+    size: int
+    capacity: int  # the items that are left in each row
+    chunks: int  # in each row
+    searches: int
+    histograms: int
+    counts: int
 
 
 class SortLayout(NamedTuple):
     size: int
-    keys: tuple[int, int]  # two buffers that take turns; other columns pass through them too
+    boundaries: int
+    # Two sides that take turns, each keys and then a payload. Together those hold 8-byte positions.
+    keys: tuple[int, int]
     payload: tuple[int, int]
+    staging: tuple[int, int]  # where whole columns land: the key buffers, unless there is a selection
     payload_bytes: int
     carried: int | None  # the column that is the payload; else positions are
+    selection: Selection | None
     scratch: int
 
 
 class ScanLayout(NamedTuple):
     size: int
+    boundaries: int
     items: int
     nulls: int
     out: int
+    heads: int
     scratch: int  # a report, then two trees
     tree_bytes: int
-    tiles: int
 
 
 class _Block:
@@ -46,50 +78,95 @@ class _Block:
 
 
 def of(task: Task, tuning: Tuning) -> SortLayout | ScanLayout:
-    return of_sort(task, tuning) if isinstance(task, Sort) else of_scan(task)
+    return of_sort(task, tuning) if isinstance(task, Sort) else of_scan(task, tuning)
 
 
 @lru_cache(maxsize=1024)
 def of_sort(task: Sort, tuning: Tuning) -> SortLayout:
-    count = task.count
     key_columns = [key.column for key in task.keys]
     others = [column for column in task.returned if column != key_columns[0]]
     carried, payload_bytes = None, 0
     if len(task.keys) > 1 or task.indices or others:
-        payload_bytes = 4 if count <= 2**32 else 8
-    if len(task.keys) == len(others) == 1 and not task.indices and width(task.columns[others[0]]) in (4, 8):
+        payload_bytes = 4 if task.row_length <= 2**32 else 8
+    is_pair = len(task.keys) == len(others) == 1 and not task.indices and not task.selects
+    if is_pair and width(task.columns[others[0]]) in (4, 8):
         carried = others.pop()
         payload_bytes = width(task.columns[carried])
-
     key_widths = [width(task.columns[column]) for column in key_columns]
     widest = max(key_widths + [width(task.columns[column]) for column in others])
-    if task.indices and payload_bytes == 4:
-        widest = max(widest, 4)  # the positions are widened into both key buffers at the end
+
+    selection = _selection(task, tuning) if task.selects else None
+    length = selection.capacity if selection else task.row_length
+    ragged = task.ragged_rows is not None
+    count = length if ragged else task.rows * length
+    key_bytes = max(widest, 4 * task.indices)
 
     block = _Block()
-    keys = block.take(count * widest), block.take(count * widest)
-    payload = block.take(count * payload_bytes), block.take(count * payload_bytes)
-    scratch = block.take(max(_radix_scratch(count, key, payload_bytes, tuning) for key in key_widths))
-    return SortLayout(block.size, keys, payload, payload_bytes, carried, scratch)
-
-
-def _radix_scratch(count: int, key_bytes: int, payload_bytes: int, tuning: Tuning) -> int:
-    tiles = min(ceil_div(count, tuning.pass_tile(key_bytes, payload_bytes)), tuning.tiles_per_launch)
-    # A table of bins for each digit and two for carries; a ticket, and a row for each tile.
-    return (key_bytes + 2) * BIN_TABLE_BYTES + (1 + tiles) * STATUS_ROW_BYTES
+    boundaries = block.take(task.boundary_bytes)
+    keys, payload = zip(
+        *[(block.take(count * key_bytes), block.take(count * payload_bytes)) for _ in "ab"], strict=True
+    )
+    staging = keys
+    if selection:
+        staging = block.take(task.count * widest), block.take(task.count * widest * task.is_transposed)
+    sorting = max(radix_scratch(task.rows, length, ragged, key, payload_bytes, tuning).size for key in key_widths)
+    scratch = block.take(max(sorting, selection.size if selection else 0))
+    return SortLayout(block.size, boundaries, keys, payload, staging, payload_bytes, carried, selection, scratch)
 
 
 @lru_cache(maxsize=1024)
-def of_scan(task: Scan) -> ScanLayout:
-    count, item_bytes = task.count, width(task.columns[0])
-    tiles = ceil_div(count, SCAN_THREADS * SCAN_ITEMS)
-    nodes = sum((tiles >> 5 * level) + 1 for level in range(8))
-    tree_bytes = nodes * 32  # the widest state has four pieces
+def radix_scratch(
+    rows: int, length: int, ragged: bool, key_bytes: int, payload_bytes: int, tuning: Tuning
+) -> RadixScratch:
+    """If the rows are ragged, `length` is that of all together."""
+    tile = tuning.pass_tile(key_bytes, payload_bytes)
+    # A block takes the ragged rows that start in half a tile, and the last may run on for another half.
+    longest_short = tuning.block_sort_tile(key_bytes) // (1 + ragged)
+    if ragged:
+        long_rows = min(rows, length // (longest_short + 1))
+        tiles = long_rows + length // tile
+    else:
+        long_rows = rows if length > longest_short else 0
+        tiles = long_rows * ceil_div(length, tile)
+    is_flat = rows == 1 and not ragged
+    # Two of 3 * sqrt(n) samples then fall in one run about 4.5 times for each item that a run has.
+    samples = (
+        min(3 * isqrt(length), _MOST_SAMPLES) if is_flat and key_bytes == 8 and length >= tuning.repairs_from else 0
+    )
 
     block = _Block()
-    items = block.take(count * item_bytes)
-    nulls = block.take(count * task.nullable)
-    # Fortran input lands in the output's buffer first.
-    out = block.take(count * max(width(task.out_dtype), item_bytes * task.fortran))
-    scratch = block.take(SCAN_REPORT_BYTES + 2 * tree_bytes)
-    return ScanLayout(block.size, items, nulls, out, scratch, tree_bytes, tiles)
+    places = (
+        block.take(REPORT_BYTES + long_rows * key_bytes * BIN_TABLE_BYTES),
+        block.take(2 * BIN_TABLE_BYTES),
+        block.take((1 + min(tiles, tuning.tiles_per_launch)) * STATUS_ROW_BYTES),
+        block.take(0 if is_flat else tiles * _TILE_ENTRY_BYTES),
+        block.take(8 * (ceil_div(length, longest_short) + 1) * ragged),
+        block.take(8 * samples),
+    )
+    return RadixScratch(block.size, longest_short, samples, *places)
+
+
+def _selection(task: Sort, tuning: Tuning) -> Selection:
+    # More room lets the search stop sooner, and sorting this much costs far less than a round of it.
+    capacity = max(2 * task.kept, task.row_length // 512)
+    chunks = round_up(min(task.row_length // _SELECT_CHUNK_ITEMS, _MOST_SELECT_CHUNKS), tuning.threads // 32)
+    block = _Block()
+    places = [block.take(task.rows * size) for size in (32, 8 << SELECT_RANGE_BITS, 16 * (chunks + 1))]
+    return Selection(block.size, capacity, chunks, *places)
+
+
+@lru_cache(maxsize=1024)
+def of_scan(task: Scan, tuning: Tuning) -> ScanLayout:
+    count, item_bytes, out_bytes = task.count, width(task.columns[0]), width(task.out_dtype)
+    tiles = ceil_div(count, SCAN_THREADS * tuning.scan_items(8))
+    tree_bytes = 48 * sum((tiles >> 5 * level) + 1 for level in range(8))  # the widest state has six pieces
+    if task.is_transposed:  # each buffer is then the other's spare
+        item_bytes = out_bytes = max(item_bytes, out_bytes)
+
+    block = _Block()
+    boundaries, items, nulls, out = map(
+        block.take, (task.boundary_bytes, count * item_bytes, count * task.nullable, count * out_bytes)
+    )
+    heads = block.take(0 if task.ragged_rows is None else 4 * ceil_div(count, 32))
+    scratch = block.take(REPORT_BYTES + 2 * tree_bytes)
+    return ScanLayout(block.size, boundaries, items, nulls, out, heads, scratch, tree_bytes)

@@ -1,65 +1,163 @@
-"""A stable radix sort of keys, and optionally a payload, that are on the card."""
+"""A stable radix sort of rows of keys, and optionally a payload, that are on the card.
 
-from dataclasses import dataclass
+Short rows are sorted whole in shared memory. Long ones take a pass for each digit that matters.
+"""
 
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu.cuda import digits, layout
 from gpu.cuda.card import Card
-from gpu.cuda.layout import BIN_TABLE_BYTES, STATUS_ROW_BYTES
-from gpu.cuda.transfer import Buffers
-from gpu.cuda.tuning import BINS
+from gpu.cuda.layout import BIN_TABLE_BYTES, REPORT_BYTES, STATUS_ROW_BYTES
+from gpu.cuda.transfer import Buffers, Rows
+from gpu.cuda.tuning import BINS, REPAIR_ITEMS, REPAIR_THREADS
 from gpu.memory.units import ceil_div
 from gpu.ordering import KeyOrder
 
+_ALL_BITS = 2**64 - 1
 
-@dataclass(slots=True)
+
 class RadixSort:
-    card: Card
-    count: int
-    keys: Buffers
-    order: KeyOrder
-    payload: Buffers
-    payload_bytes: int
-    scratch: int
+    def __init__(
+        self, card: Card, rows: Rows, keys: Buffers, order: KeyOrder, payload: Buffers, payload_bytes: int, scratch: int
+    ) -> None:
+        self._card = card
+        self._rows = rows
+        self._keys = keys
+        self._order = order
+        self._payload = payload
+        self._payload_bytes = payload_bytes
+        self._scratch = scratch
+        self._key_type = order.width, order.is_float
+        self._plan = layout.radix_scratch(
+            rows.number, rows.length, bool(rows.offsets), order.width, payload_bytes, card.tuning
+        )
+        self._report = scratch + self._plan.report
+        self._bins = self._report + REPORT_BYTES
+        self._tile_items = card.tuning.pass_tile(order.width, payload_bytes)
+        self._tile_list = self._long_rows = self._tiles = 0
+        self._numbers_items = False
 
-    def run(self, number_items: bool) -> None:
-        """Leaves the result in the current buffers. `number_items` makes positions the payload."""
-        if self.count <= self.card.tuning.block_sort_tile(self.order.width):
-            words = (*self._take_turn(number_items), self.payload_bytes, self.count, *self.order.words)
-            self.card.launch("block_sort", 1, *words, variant=self._key_type)
+    def run(self, number_items: bool, positions_only: bool = False) -> bool:
+        """Leaves the result in the current buffers. `number_items` makes positions the payload.
+
+        With `positions_only` it may instead leave 8-byte positions where the current keys begin,
+        running on into the payload's buffer behind them, and then returns True.
+        """
+        self._numbers_items = number_items
+        keys, payload, order = self._keys.current, 0 if number_items else self._payload.current, self._order
+        self._list_long_rows()
+        if self._long_rows == self._rows.number:
+            return self._sort_long_rows(positions_only)
+        if self._long_rows:
+            self._sort_long_rows(positions_only=False)
+        self._sort_short_rows(keys, payload, order)
+        return False
+
+    def _list_long_rows(self) -> None:
+        card, rows = self._card, self._rows
+        if rows.length <= self._plan.longest_short_row:
             return
+        if rows.number == 1 and not rows.offsets:
+            self._long_rows, self._tiles = 1, ceil_div(rows.length, self._tile_items)
+            return
+        self._tile_list = self._scratch + self._plan.tile_list
+        card.driver.zero(self._report, 8)
+        words = (*rows, self._plan.longest_short_row, self._tile_items, self._tile_list, self._report)
+        card.launch("list_tiles", card.blocks_for(rows.number), *words)
+        self._long_rows, self._tiles = divmod(card.read_words(self._report, 1)[0], 2**32)
+
+    def _sort_short_rows(self, keys: int, payload: int, order: KeyOrder) -> None:
+        """From the buffers, and in the order, that there were before the long rows changed both."""
+        card, rows, longest = self._card, self._rows, self._plan.longest_short_row
+        windows = 0
+        if rows.offsets:
+            windows, blocks = self._scratch + self._plan.windows, ceil_div(rows.length, longest)
+            card.launch("list_windows", card.blocks_for(blocks + 1), *rows, longest, blocks, windows)
+        else:
+            blocks = ceil_div(rows.number, longest // rows.length)
+        words = (keys, self._keys.current, payload, self._payload.current, self._payload_bytes, *rows, windows)
+        card.launch("block_sort", blocks, *words, *order.words, variant=self._key_type)
+
+    def _sort_long_rows(self, positions_only: bool) -> bool:
+        sample = self._take_sample()
         self._count_digits()
-        for digit in range(self.order.width):
-            self._pass(digit, number_items and digit == 0)
+        sample.sort()  # on the host, while the card counts
+        differing, unsorted, highest, lowest = self._card.read_words(self._report, 4)
+        if not unsorted:
+            if self._numbers_items:  # by a pass in which all keys are equal
+                self._order = self._order._replace(mask=0)
+                self._count_digits()
+                return self._passes([0], positions_only)
+            return False
+        live = digits.live_digits(differing, self._order.width)
+        lowest ^= _ALL_BITS
+        if self._key_type == (8, False) and digits.gains_from_rebasing(live, lowest, highest):
+            self._order = self._order._replace(bias=(self._order.bias - lowest) & _ALL_BITS)
+            self._count_digits()
+            live = digits.live_digits(self._card.read_words(self._report, 1)[0], 8)
+            sample -= np.uint64(lowest)
+        if sample.size and (leading := digits.leading_digits(live, sample, self._rows.length)) != live:
+            self._passes(leading, positions_only=False)
+            if self._repair(8 * leading[0], positions_only):
+                return positions_only
+        return self._passes(live, positions_only)
 
-    @property
-    def _key_type(self) -> tuple[int, ...]:
-        return self.order.width, self.order.is_float
-
-    def _take_turn(self, number_items: bool) -> tuple[int, ...]:
-        keys, payload = self.keys, self.payload
-        addresses = keys.current, keys.spare, 0 if number_items else payload.current, payload.spare
-        keys.swap()
-        payload.swap()
-        return addresses
+    def _take_sample(self) -> NDArray[np.uint64]:
+        card, samples, address = self._card, self._plan.samples, self._scratch + self._plan.sample
+        if not samples:
+            return np.empty(0, np.uint64)
+        words = (self._keys.current, self._rows.length, samples, address, *self._order.words)
+        card.launch("sample_codes", card.blocks_for(samples), *words, variant=self._key_type)
+        return card.read_array(address, samples)
 
     def _count_digits(self) -> None:
-        card, digits = self.card, self.order.width
-        card.driver.zero(self.scratch, digits * BIN_TABLE_BYTES)
-        words = (self.keys.current, self.count, self.scratch, *self.order.words)
-        card.launch("count_digits", card.blocks_for(self.count), *words, variant=self._key_type)
-        card.launch("offset_bins", digits, self.scratch, variant=self._key_type, threads=BINS)
+        card, tables = self._card, self._long_rows * self._order.width
+        card.driver.zero(self._report, REPORT_BYTES + tables * BIN_TABLE_BYTES)
+        tiles = (self._tile_list, self._rows.length, self._tiles, self._tile_items)
+        blocks = min(self._tiles, card.blocks_for(self._rows.items))
+        words = (self._keys.current, *tiles, self._bins, self._report, *self._order.words)
+        card.launch("count_digits", blocks, *words, variant=self._key_type)
+        card.launch("offset_bins", tables, self._bins, variant=self._key_type, threads=BINS)
 
-    def _pass(self, digit: int, number_items: bool) -> None:
-        card, digits = self.card, self.order.width
-        tile = card.tuning.pass_tile(digits, self.payload_bytes)
-        portion = tile * card.tuning.tiles_per_launch
-        addresses = self._take_turn(number_items)
-        starts = self.scratch + digit * BIN_TABLE_BYTES
-        ticket = self.scratch + (digits + 2) * BIN_TABLE_BYTES
-        for launch, first in enumerate(range(0, self.count, portion)):
-            count = min(portion, self.count - first)
-            tiles = ceil_div(count, tile)
-            next_starts = self.scratch + (digits + launch % 2) * BIN_TABLE_BYTES
-            card.driver.zero(ticket, (1 + tiles) * STATUS_ROW_BYTES)
-            words = (*addresses, first, count, starts, next_starts, ticket, ticket + STATUS_ROW_BYTES, 8 * digit)
-            card.launch("radix_pass", tiles, *words, *self.order.words, variant=(*self._key_type, self.payload_bytes))
-            starts = next_starts
+    def _addresses(self, positions_only: bool) -> tuple[int, ...]:
+        keys, payload = self._keys, 0 if self._numbers_items else self._payload.current
+        return (
+            (keys.current, 0, payload, keys.spare)
+            if positions_only
+            else (keys.current, keys.spare, payload, self._payload.spare)
+        )
+
+    def _turn(self) -> None:
+        self._keys.swap()
+        self._payload.swap()
+        self._numbers_items = False
+
+    def _passes(self, wanted: list[int], positions_only: bool) -> bool:
+        card, most = self._card, self._card.tuning.tiles_per_launch
+        ticket, carries = self._scratch + self._plan.status, self._scratch + self._plan.carries
+        for digit in wanted:
+            addresses = self._addresses(positions_only and digit == wanted[-1])
+            for launch, first in enumerate(range(0, self._tiles, most)):
+                tiles = min(most, self._tiles - first)
+                carried, carry = (carries + (launch + turn) % 2 * BIN_TABLE_BYTES for turn in (0, 1))
+                card.driver.zero(ticket, (1 + tiles) * STATUS_ROW_BYTES)
+                words = (
+                    *(*addresses, self._tile_list, self._rows.length, first, self._bins + digit * BIN_TABLE_BYTES),
+                    *(carried, carry, ticket, ticket + STATUS_ROW_BYTES, 8 * digit, *self._order.words),
+                )
+                card.launch("radix_pass", tiles, *words, variant=(*self._key_type, self._payload_bytes))
+            self._turn()
+        return positions_only
+
+    def _repair(self, unsorted_bits: int, positions_only: bool) -> bool:
+        """If a run was too long, nothing has changed, and the full sort that follows is still stable."""
+        card, count = self._card, self._rows.length
+        card.driver.zero(self._report, 8)
+        words = (*self._addresses(positions_only), self._payload_bytes, count, (1 << unsorted_bits) - 1, self._report)
+        blocks = ceil_div(count, REPAIR_THREADS * REPAIR_ITEMS)
+        card.launch("repair_ties", blocks, *words, *self._order.words, variant=self._key_type)
+        if card.read_words(self._report, 1)[0]:
+            return False
+        self._turn()
+        return True

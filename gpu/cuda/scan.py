@@ -1,57 +1,96 @@
 """A scan task on the card."""
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import numpy as np
 
-from gpu.arithmetic import arithmetic
+from gpu.arithmetic import arithmetic, integer_range
 from gpu.cuda import layout
 from gpu.cuda.card import Card
 from gpu.cuda.transfer import Buffers, Transfer
+from gpu.cuda.tuning import SCAN_THREADS
 from gpu.errors import Overflow
-from gpu.tasks import Scan, width
+from gpu.memory.units import ceil_div
+from gpu.tasks import Scan
 
 _KINDS = {"b": 0, "u": 1, "i": 2, "f": 3, "m": 4, "M": 4}  # `Kind` in scan_tile.cuh
 
 
-def scan(task: Scan, card: Card, transfer: Transfer, block: int) -> None:
-    plan = layout.of_scan(task)
+class _Recipe(NamedTuple):
+    kernel: str
+    word_bytes: int
+    checked: bool
+    words: tuple[int, ...]  # `ScanArgs`, from `item_kind` to `float_start`
+
+
+@lru_cache(maxsize=1024)
+def _recipe(task: Scan) -> _Recipe:
     numbers = arithmetic(task)
-    item = np.dtype(task.columns[0])
-    is_float = numbers.word.kind == "f"
-    nulls = block + plan.nulls if task.nullable else 0
-    report = block + plan.scratch
-    tree = report + layout.SCAN_REPORT_BYTES
-
-    def launch(kernel: str, checked: bool) -> list[int]:
-        card.driver.zero(report, layout.SCAN_REPORT_BYTES + 2 * plan.tree_bytes)
-        lowest, highest = (0, -1) if is_float else (numbers.lowest, numbers.highest)
-        words = (
-            *(block + plan.items, nulls, block + plan.out, task.count),
-            *(_KINDS[item.kind], item.itemsize, _KINDS[numbers.word.kind], width(task.out_dtype)),
-            *(task.exclusive, task.reverse, task.op == "min", checked),
-            *map(numbers.bits, (numbers.neutral, numbers.start, numbers.empty)),
-            *(lowest % 2**64, highest % 2**64, report, tree, tree + plan.tree_bytes),
-        )
-        card.launch(kernel, plan.tiles, *words)
-        return card.read_words(report, 2) if checked else [0, 0]
-
-    if nulls:
-        transfer.upload(1, nulls)
-    transfer.upload_values(0, Buffers(block + plan.items, block + plan.out))
-
-    if is_float and task.op == "prod":
-        launch("scan_wide_prod", checked=False)
-    elif is_float and task.op == "sum":
+    item, out = np.dtype(task.columns[0]).newbyteorder("<"), np.dtype(task.out_dtype)
+    is_float, is_extreme = numbers.word.kind == "f", task.op in ("min", "max")
+    kernel = f"scan_{'float' if is_float else 'integer'}_{'extreme' if is_extreme else task.op}"
+    if is_float:
         # Only float64 items can add up to more than a float64 holds.
-        _, non_finite = launch("scan_float_sum", checked=item.kind == "f" and item.itemsize == 8)
-        if non_finite:
-            launch("scan_wide_sum", checked=False)
+        checked = task.op == "sum" and item == np.float64
+    elif task.op == "sum" and out.itemsize == 8:
+        reach = [int(numbers.start) + limit * task.row_length for limit in integer_range(item)]
+        checked = not task.wrap and not numbers.lowest <= reach[0] <= reach[1] <= numbers.highest
     else:
-        kernel = "scan_extreme" if task.op in ("min", "max") else f"scan_integer_{task.op}"
-        overflow, _ = launch(kernel, checked=not is_float and not task.wrap)
-        if overflow:
-            position = ~overflow % 2**64
-            raise Overflow(task.count - 1 - position if task.reverse else position)
+        checked = not task.wrap and not (is_extreme and out == item)
 
-    transfer.download(0, block + plan.out)
+    specials = [numbers.neutral, numbers.start, numbers.empty]
+    # Where 32 bits hold both an item and its result, a tile has twice the items.
+    word_bytes = (
+        4
+        if out == item and task.op != "prod" and (item == np.float32 if is_float else is_extreme and item.itemsize <= 4)
+        else 8
+    )
+    if word_bytes == 8:
+        bits = list(map(numbers.bits, specials))
+    elif is_float:
+        with np.errstate(over="ignore"):
+            bits = np.array(specials, np.float32).view(np.uint32).tolist()
+    else:
+        bits = [min(max(int(special), numbers.lowest), numbers.highest) % 2**32 for special in specials]
+    lowest, highest = (0, -1) if is_float else (numbers.lowest, numbers.highest)
+    words = (
+        *(_KINDS[item.kind], item.itemsize, _KINDS[numbers.word.kind], out.itemsize),
+        *(task.exclusive, task.reverse, task.op == "min", checked),
+        *(*bits, lowest % 2**64, highest % 2**64, numbers.bits(numbers.start)),
+    )
+    return _Recipe("scan_wide_prod" if kernel == "scan_float_prod" else kernel, word_bytes, checked, words)
+
+
+def scan(task: Scan, card: Card, transfer: Transfer, block: int) -> None:
+    plan, recipe, count = layout.of_scan(task, card.tuning), _recipe(task), task.count
+    items, out, report = block + plan.items, block + plan.out, block + plan.scratch
+    nulls = block + plan.nulls if task.nullable else 0
+    tree = report + layout.REPORT_BYTES
+
+    rows = transfer.upload_rows(block + plan.boundaries)
     if nulls:
-        transfer.download(1, nulls)
+        transfer.upload_in_rows(1, Buffers(nulls, out))
+    transfer.upload_values(0, Buffers(items, out))
+    heads = block + plan.heads if rows.offsets else 0
+    if heads:
+        card.driver.zero(heads, 4 * ceil_div(count, 32))
+        card.launch("mark_heads", card.blocks_for(rows.number), *rows, count, task.reverse, heads)
+
+    def launch(kernel: str) -> None:
+        tiles = ceil_div(count, SCAN_THREADS * card.tuning.scan_items(recipe.word_bytes))
+        card.driver.zero(report, layout.REPORT_BYTES + 2 * plan.tree_bytes)
+        words = (items, nulls, out, count, rows.length, heads, *recipe.words, report, tree, tree + plan.tree_bytes)
+        card.launch(kernel, tiles, *words, variant=(recipe.word_bytes, rows.number > 1))
+
+    launch(recipe.kernel)
+    overflow, non_finite = card.read_words(report, 2) if recipe.checked else (0, 0)
+    if non_finite:
+        launch("scan_wide_sum")
+    if overflow:
+        position = ~overflow % 2**64
+        raise Overflow(task.index_of(count - 1 - position if task.reverse else position))
+
+    transfer.download(0, out, items, rows.length)
+    if nulls:
+        transfer.download(1, nulls, out, rows.length)

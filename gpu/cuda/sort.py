@@ -5,52 +5,74 @@ from math import gcd
 from gpu.cuda import layout
 from gpu.cuda.card import Card
 from gpu.cuda.radix import RadixSort
+from gpu.cuda.select import select
 from gpu.cuda.transfer import Buffers, Transfer
 from gpu.ordering import key_order
 from gpu.tasks import Sort, width
 
 
-def sort(task: Sort, card: Card, transfer: Transfer, block: int) -> None:
-    plan = layout.of_sort(task, card.tuning)
-    count = task.count
-    keys = Buffers(block + plan.keys[0], block + plan.keys[1])
-    payload = Buffers(block + plan.payload[0], block + plan.payload[1])
+class SortJob:
+    def __init__(self, task: Sort, card: Card, transfer: Transfer, block: int) -> None:
+        self._task = task
+        self._card = card
+        self._transfer = transfer
+        self._block = block
+        self._plan = plan = layout.of_sort(task, card.tuning)
+        self._keys = Buffers(block + plan.keys[0], block + plan.keys[1])
+        self._payload = Buffers(block + plan.payload[0], block + plan.payload[1])
+        self._staging = Buffers(block + plan.staging[0], block + plan.staging[1]) if plan.selection else self._keys
+        self._rows = transfer.upload_rows(block + plan.boundaries)
 
-    def gather(column: int) -> None:
-        size = width(task.columns[column])
+    def run(self) -> None:
+        task, transfer = self._task, self._transfer
+        if self._sort():
+            self._download(0, self._keys)
+            return
+        # The leading key goes first, since the other columns need its buffers.
+        leading = task.keys[0].column
+        for result, column in sorted(enumerate(task.returned), key=lambda pair: pair[1] != leading):
+            if column not in (leading, self._plan.carried):
+                transfer.upload_in_rows(column, self._staging)
+                self._gather(column, task.kept if task.rows == 1 else self._rows.items)
+            elif column == leading and task.results[result][0] == ">":
+                transfer.swap_bytes(self._keys.current, self._rows.items, width(task.columns[column]))
+            self._download(result, self._payload if column == self._plan.carried else self._keys)
+        if task.indices:
+            self._download(len(task.returned), self._payload, self._plan.payload_bytes)
+
+    def _sort(self) -> bool:
+        """Returns True if 8-byte positions have taken the keys' place."""
+        task, plan, card = self._task, self._plan, self._card
+        scratch = self._block + plan.scratch
+        if plan.carried is not None:
+            self._transfer.upload(plan.carried, self._payload.current)
+        for done, key in enumerate(reversed(task.keys)):
+            order = key_order(task.columns[key.column], key)
+            self._transfer.upload_values(key.column, self._staging)
+            if done:
+                self._gather(key.column, self._rows.items)
+            if plan.selection:
+                buffers = (self._staging.current, self._keys.current, self._payload.current, plan.payload_bytes)
+                self._rows = select(card, self._rows, task.kept, order, plan.selection, scratch, buffers)
+            number_items = bool(plan.payload_bytes) and not done and plan.carried is None and not plan.selection
+            positions_only = not task.returned and len(task.keys) == 1
+            radix = RadixSort(card, self._rows, self._keys, order, self._payload, plan.payload_bytes, scratch)
+            if radix.run(number_items, positions_only):
+                return True
+        return False
+
+    def _gather(self, column: int, count: int) -> None:
+        """From the staging buffer to the current key buffer, in the order so far."""
+        size = width(self._task.columns[column])
         word = gcd(size, 8)
-        words = (keys.current, keys.spare, payload.current, plan.payload_bytes, count, word, size // word)
-        card.launch("gather", card.blocks_for(count), *words)
-        keys.swap()
+        words = (self._staging.current, self._keys.spare, self._payload.current, self._plan.payload_bytes, count)
+        self._card.launch("gather", self._card.blocks_for(count), *words, word, size // word, *self._rows)
+        self._keys.swap()
 
-    if plan.carried is not None:
-        transfer.upload(plan.carried, payload.current)
-    for done, key in enumerate(reversed(task.keys)):
-        transfer.upload_values(key.column, keys)
-        if done:
-            gather(key.column)
-        order = key_order(task.columns[key.column], key)
-        radix = RadixSort(card, count, keys, order, payload, plan.payload_bytes, block + plan.scratch)
-        radix.run(number_items=not done and plan.carried is None)
-
-    # The leading key goes first, since the other columns need its buffers.
-    leading = task.keys[0].column
-    for result, column in sorted(enumerate(task.returned), key=lambda pair: pair[1] != leading):
-        if column == plan.carried:
-            transfer.download(result, payload.current)
-            continue
-        if column != leading:
-            transfer.upload(column, keys.current)
-            transfer.enter("compute")
-            gather(column)
-        elif task.results[result][0] == ">":
-            transfer.swap_bytes(keys.current, width(task.columns[column]))
-        transfer.download(result, keys.current)
-
-    if task.indices:
-        positions = payload.current
-        if plan.payload_bytes == 4:
-            transfer.enter("compute")
-            positions = block + plan.keys[0]
-            card.launch("widen", card.blocks_for(count), payload.current, positions, count)
-        transfer.download(len(task.returned), positions)
+    def _download(self, result: int, buffers: Buffers, item_bytes: int = 0) -> None:
+        spare = buffers.spare
+        if item_bytes or not self._task.returned:
+            # Positions come last, so they may spread over the whole of the other side.
+            first_side, second_side = (self._block + offset for offset in self._plan.keys)
+            spare = first_side if buffers.current >= second_side else second_side
+        self._transfer.download(result, buffers.current, spare, self._rows.length, item_bytes)

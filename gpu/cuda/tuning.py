@@ -6,7 +6,7 @@ from gpu.memory.units import KIB
 
 BINS = 256
 SCAN_THREADS = 256
-SCAN_ITEMS = 16
+REPAIR_THREADS, REPAIR_ITEMS = 256, 8
 
 # Larger tiles mean longer runs in each store; these are the largest that 64 registers hold.
 _PASS_ITEMS_BY_PAYLOAD_AND_KEY = {
@@ -15,6 +15,7 @@ _PASS_ITEMS_BY_PAYLOAD_AND_KEY = {
     8: {1: 12, 2: 12, 4: 12, 8: 10},
 }
 _BLOCK_SORT_ITEMS = 16
+_SCAN_BYTES_PER_THREAD = 128
 _STATIC_SHARED_BYTES = 3 * KIB
 
 
@@ -25,6 +26,8 @@ class Tuning(Struct, frozen=True):
     max_shared_bytes: int  # in a block
     # A radix pass takes this many tiles in a launch. It bounds the scratch and the counts.
     tiles_per_launch: int = 1 << 16
+    # From this many wide keys on, looking at a sample costs less than the passes that it saves.
+    repairs_from: int = 1 << 22
 
     @property
     def threads(self) -> int:
@@ -46,13 +49,23 @@ class Tuning(Struct, frozen=True):
         return max(staging, self.counter_bytes)
 
     def block_sort_items(self, key_bytes: int) -> int:
-        return self._items_that_fit(_BLOCK_SORT_ITEMS, key_bytes + 2, self.counter_bytes)
+        return self._items_that_fit(_BLOCK_SORT_ITEMS, key_bytes + 4, self.counter_bytes)
 
     def block_sort_tile(self, key_bytes: int) -> int:
         return self.threads * self.block_sort_items(key_bytes)
 
     def block_sort_shared_bytes(self, key_bytes: int) -> int:
-        return self.counter_bytes + self.block_sort_tile(key_bytes) * (key_bytes + 2)
+        return self.counter_bytes + self.block_sort_tile(key_bytes) * (key_bytes + 4)
+
+    def scan_items(self, word_bytes: int) -> int:
+        return _SCAN_BYTES_PER_THREAD // word_bytes
+
+    def scan_shared_bytes(self, word_bytes: int) -> int:
+        return SCAN_THREADS * (self.scan_items(word_bytes) + 1) * word_bytes
+
+    def resident_blocks(self, wanted: int, shared_bytes: int) -> int:
+        """How many blocks the compiler should leave registers for."""
+        return max(1, min(wanted, self.max_shared_bytes // shared_bytes))
 
     def _items_that_fit(self, wanted: int, item_bytes: int, taken: int) -> int:
         room = self.max_shared_bytes - _STATIC_SHARED_BYTES - taken

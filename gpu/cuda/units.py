@@ -1,9 +1,11 @@
 """Every specialisation of the kernel files. All are built at start, so no job waits for one."""
 
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu.cuda.tuning import SCAN_ITEMS, SCAN_THREADS, Tuning
+from gpu.cuda.tuning import REPAIR_ITEMS, REPAIR_THREADS, SCAN_THREADS, Tuning
 
 SOURCE_DIR = Path(__file__).parent / "kernels"
 
@@ -19,23 +21,40 @@ class Unit(NamedTuple):
 
 
 def units(tuning: Tuning) -> list[Unit]:
-    scan = {"THREADS": SCAN_THREADS, "ITEMS": SCAN_ITEMS, "RESIDENT_BLOCKS": 4}
-    scan_shared = SCAN_THREADS * (SCAN_ITEMS + 1) * 8
-    plain_scans = ("scan_integer_sum", "scan_integer_prod", "scan_float_sum", "scan_extreme")
-    found = [
-        Unit("scan.cu", plain_scans, scan, (), scan_shared),
-        Unit("scan_wide.cu", ("scan_wide_sum", "scan_wide_prod"), scan, (), scan_shared),
+    return [
+        *_scan_units(tuning),
+        *(unit for size, is_float in _KEY_TYPES for unit in _sort_units(tuning, size, is_float)),
         Unit("rearrange.cu", ("gather", "transpose", "swap_bytes", "widen"), {}),
+        Unit("rows.cu", ("list_tiles", "list_windows", "mark_heads"), {}),
         Unit("probe.cu", ("echo",), {}),
     ]
-    for size, is_float in _KEY_TYPES:
-        key = {"KEY_BYTES": size, "KEY_IS_FLOAT": int(is_float), "THREADS": tuning.threads}
-        found.append(Unit("histogram.cu", ("count_digits", "offset_bins"), key, (size, is_float)))
-        macros = key | {"ITEMS": tuning.block_sort_items(size)}
-        shared = tuning.block_sort_shared_bytes(size)
-        found.append(Unit("block_sort.cu", ("block_sort",), macros, (size, is_float), shared))
-        for payload in (0, 4, 8):
-            macros = key | {"PAYLOAD_BYTES": payload, "ITEMS": tuning.pass_items(size, payload), "RESIDENT_BLOCKS": 2}
-            shared = tuning.pass_shared_bytes(size, payload)
-            found.append(Unit("radix_pass.cu", ("radix_pass",), macros, (size, is_float, payload), shared))
-    return found
+
+
+def _scan_units(tuning: Tuning) -> Iterator[Unit]:
+    for word_bytes, has_rows in product((8, 4), (False, True)):
+        shared, variant = tuning.scan_shared_bytes(word_bytes), (word_bytes, has_rows)
+        macros = {"WORD_BYTES": word_bytes, "HAS_ROWS": int(has_rows), "THREADS": SCAN_THREADS}
+        macros |= {"ITEMS": tuning.scan_items(word_bytes), "RESIDENT_BLOCKS": tuning.resident_blocks(6, shared)}
+        kernels: tuple[str, ...] = ("scan_integer_extreme", "scan_float_extreme", "scan_float_sum")
+        if word_bytes == 8:
+            kernels += ("scan_integer_sum", "scan_integer_prod")
+            yield Unit("scan_wide.cu", ("scan_wide_sum", "scan_wide_prod"), macros, variant, shared)
+        yield Unit("scan.cu", kernels, macros, variant, shared)
+
+
+def _sort_units(tuning: Tuning, size: int, is_float: bool) -> Iterator[Unit]:
+    key, variant = {"KEY_BYTES": size, "KEY_IS_FLOAT": int(is_float), "THREADS": tuning.threads}, (size, is_float)
+    yield Unit("histogram.cu", ("count_digits", "offset_bins"), key, variant)
+    selecting = ("count_ranges", "narrow_search", "count_selected", "offset_chunks", "take_selected")
+    yield Unit("select.cu", selecting, key, variant)
+    shared = tuning.block_sort_shared_bytes(size)
+    macros = key | {"ITEMS": tuning.block_sort_items(size), "RESIDENT_BLOCKS": tuning.resident_blocks(2, shared)}
+    yield Unit("block_sort.cu", ("block_sort",), macros, variant, shared)
+    for payload in (0, 4, 8):
+        shared = tuning.pass_shared_bytes(size, payload)
+        macros = key | {"PAYLOAD_BYTES": payload, "ITEMS": tuning.pass_items(size, payload)}
+        macros["RESIDENT_BLOCKS"] = tuning.resident_blocks(2, shared)
+        yield Unit("radix_pass.cu", ("radix_pass",), macros, (*variant, payload), shared)
+    if size == 8:
+        macros = key | {"THREADS": REPAIR_THREADS, "ITEMS": REPAIR_ITEMS}
+        yield Unit("repair.cu", ("sample_codes", "repair_ties"), macros, variant)

@@ -9,6 +9,7 @@ from service.formats import json_writer, npz
 from service.formats.buffer_file import BufferFile
 from service.formats.json_reader import JsonReader
 from service.formats.media import Format
+from service.formats.ragged import boundaries
 from service.formats.schema import Schema
 
 ENCODED_FORMATS = ("json", "npz")
@@ -25,7 +26,9 @@ class Encoding(Struct, frozen=True):
     format: Format
     schema: Schema
     base: int
-    words: tuple[int, ...]  # where each column's words are: they stay with the input
+    # These stay with the input: each column's words, and the boundaries of ragged rows.
+    words: tuple[int, ...]
+    boundaries: int
     target: int
 
 
@@ -33,8 +36,8 @@ def reading_bytes(format: Format, body: memoryview) -> int:
     return (JsonReader if format == "json" else npz.NpzReader).working_bytes(body)
 
 
-def open_reader(format: Format, body: memoryview, dtype: str | None) -> Reader:
-    return JsonReader(body, dtype) if format == "json" else npz.NpzReader(body)
+def open_reader(format: Format, body: memoryview, dtype: str | None, offsets: str | None) -> Reader:
+    return JsonReader(body, dtype) if format == "json" else npz.NpzReader(body, offsets)
 
 
 def size_bound(format: Format, schema: Schema) -> int:
@@ -48,11 +51,9 @@ def writing_bytes(format: Format, schema: Schema) -> int:
 def encode(job: Encoding, arena: memoryview) -> int:
     """Returns the number of bytes written."""
     out = BufferFile(arena[job.target : job.target + size_bound(job.format, job.schema)])
-    if job.format == "json":
-        places = job.schema.places(job.base)
-        for position, words in enumerate(job.words[: len(places)]):
-            places[position] = places[position]._replace(words=words)
-        json_writer.write(job.schema, arena, places, out)
-    else:
-        npz.write(job.schema, arena, job.base, out)
+    places = job.schema.places(job.base)
+    for position, words in enumerate(job.words[: len(places)]):
+        places[position] = places[position]._replace(words=words)
+    edges = boundaries(arena, job.boundaries, job.schema.ragged) if job.schema.ragged else None
+    (json_writer if job.format == "json" else npz).write(job.schema, arena, places, edges, out)
     return out.tell()

@@ -34,6 +34,7 @@ class Measure(_Message):
 class Open(_Message):
     body: Measure
     dtype: str | None
+    offsets: str | None
     allowance: int
 
 
@@ -96,7 +97,9 @@ class _Helper:
         if isinstance(request, Open):
             _limit_growth(request.allowance)
             body = request.body
-            self._reader = codec.open_reader(body.format, self._arena[body.start : body.stop], request.dtype)
+            self._reader = codec.open_reader(
+                body.format, self._arena[body.start : body.stop], request.dtype, request.offsets
+            )
             return Done(schema=self._reader.schema)
         assert isinstance(request, Encode)
         _limit_growth(request.allowance)

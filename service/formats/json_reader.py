@@ -1,4 +1,4 @@
-"""JSON bodies: a list, nested lists of equal length, or an object of lists."""
+"""JSON bodies: a list, nested lists of equal length, lists of unequal length, or an object of lists."""
 
 import json
 from itertools import chain
@@ -9,7 +9,8 @@ import numpy as np
 from gpu.memory.units import MIB
 from service.errors import Problem, quote
 from service.formats.json_values import Typed, to_column
-from service.formats.schema import MAX_COLUMNS, MAX_RANK, Schema
+from service.formats.ragged import boundaries
+from service.formats.schema import MAX_COLUMNS, MAX_RANK, Ragged, Schema
 
 MAX_BYTES = 256 * MIB
 
@@ -31,10 +32,12 @@ class JsonReader:
     def __init__(self, body: memoryview, dtype: str | None) -> None:
         document = _parse(bytes(body))
         self._columns: list[Typed]
+        self._lengths: list[int] = []
         if isinstance(document, list):
-            shape, items = _flatten(document)
+            shape, items, self._lengths = _flatten(document)
             self._columns = [to_column("values", items, dtype)]
-            self.schema = Schema("array", shape, (self._columns[0].column,))
+            ragged = Ragged(len(self._lengths)) if self._lengths else None
+            self.schema = Schema("array", shape, (self._columns[0].column,), ragged=ragged)
         elif isinstance(document, dict):
             rows = _check_table(document, dtype)
             self._columns = [_table_column(name, items) for name, items in document.items()]
@@ -43,6 +46,8 @@ class JsonReader:
             raise Problem("unsupported_type", "The JSON is a single value. Send a list, or an object of lists.")
 
     def fill(self, arena: memoryview, base: int) -> None:
+        if ragged := self.schema.ragged:
+            boundaries(arena, self.schema.boundaries_at(base), ragged)[:] = np.cumsum([0, *self._lengths])
         for typed, place in zip(self._columns, self.schema.places(base), strict=True):
             arena[place.values : place.nulls] = typed.values.view(np.uint8).data
             if typed.nulls is not None:
@@ -68,16 +73,20 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _flatten(items: list[Any]) -> tuple[tuple[int, ...], list[Any]]:
+def _flatten(items: list[Any]) -> tuple[tuple[int, ...], list[Any], list[int]]:
+    """The shape, the items, and the rows' lengths if those differ."""
     shape = [len(items)]
     while items and all(type(item) is list for item in items):
         if len(shape) == MAX_RANK:
             raise Problem("malformed_input", _TOO_DEEP)
-        if len(set(map(len, items))) > 1:
-            raise Problem("unsupported_type", "The rows differ in length. Send rows of one length, or a flat list.")
-        shape.append(len(items[0]))
+        lengths = list(map(len, items))
         items = list(chain.from_iterable(items))
-    return tuple(shape), items
+        if min(lengths) < max(lengths):
+            if len(shape) > 1:
+                raise Problem("unsupported_type", "Only a list of rows may be ragged, and this is nested deeper.")
+            return (len(items),), items, lengths
+        shape.append(lengths[0])
+    return tuple(shape), items, []
 
 
 def _check_table(table: dict[str, Any], dtype: str | None) -> int:

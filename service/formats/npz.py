@@ -1,16 +1,21 @@
-"""Tables as .npz: a zip archive with one .npy file for each column."""
+"""A .npz is a zip archive of .npy files: a table's columns, or ragged rows and their boundaries."""
 
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpu.memory.units import KIB, MIB
 from gpu.tasks import width
 from service.errors import Problem, quote
 from service.formats import npy
 from service.formats.buffer_file import BufferFile
-from service.formats.schema import MAX_COLUMNS, Column, Schema
+from service.formats.ragged import boundaries, shown_rows
+from service.formats.schema import MAX_COLUMNS, Column, Place, Ragged, Schema
 
 _CHUNK = MIB
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError)
@@ -35,7 +40,7 @@ class NpzReader:
     def working_bytes(body: memoryview) -> int:
         return 8 * MIB
 
-    def __init__(self, body: memoryview) -> None:
+    def __init__(self, body: memoryview, offsets: str | None) -> None:
         with _damage_reported():
             self._archive = zipfile.ZipFile(BufferFile(body))
             members = self._archive.infolist()
@@ -44,12 +49,8 @@ class NpzReader:
             arrays = {member.filename.removesuffix(".npy"): self._describe(member) for member in members}
         if len(arrays) < len(members):
             raise _malformed("two arrays have the same name")
-        shapes = {array.shape for array in arrays.values()}
-        if len(shapes) > 1 or len(min(shapes)) != 1:
-            found = quote({name: array.shape for name, array in arrays.items()})
-            raise Problem("unsupported_type", f"A table's columns must be flat and of one length, not {found}.")
-        columns = tuple(Column(name, array.columns[0].dtype) for name, array in arrays.items())
-        self.schema = Schema("table", shapes.pop(), columns)
+        self._members = dict(zip(arrays, members, strict=True))
+        self.schema = _table(arrays) if offsets is None else _ragged(arrays, offsets)
 
     def _describe(self, member: zipfile.ZipInfo) -> Schema:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -63,26 +64,103 @@ class NpzReader:
         return array
 
     def fill(self, arena: memoryview, base: int) -> None:
+        schema = self.schema
         with _damage_reported():
-            for member, place in zip(self._archive.infolist(), self.schema.places(base), strict=True):
-                position, end = place.values, place.nulls
-                with self._archive.open(member) as file:
-                    file.read(member.file_size - (end - position))
-                    while data := file.read(min(_CHUNK, end - position)):
-                        arena[position : position + len(data)] = data
-                        position += len(data)
-                if position != end:
+            for column, place in zip(schema.columns, schema.places(base), strict=True):
+                position = place.values
+                for data in self._chunks(column.name, place.nulls - place.values):
+                    arena[position : position + len(data)] = data
+                    position += len(data)
+            if schema.ragged:
+                self._fill_boundaries(schema.ragged, boundaries(arena, schema.boundaries_at(base), schema.ragged))
+
+    def _chunks(self, name: str, size: int) -> Iterator[bytes]:
+        """The last `size` bytes of a member."""
+        member = self._members[name]
+        with self._archive.open(member) as file:
+            file.read(member.file_size - size)
+            while size:
+                if len(data := file.read(min(_CHUNK, size))) < min(_CHUNK, size):
                     raise _malformed(f"{quote(member.filename)} is cut short")
+                size -= len(data)
+                yield data
+
+    def _fill_boundaries(self, ragged: Ragged, target: NDArray[np.int64]) -> None:
+        """The kernels trust these, so they are checked here."""
+        position, rising = 0, True
+        for data in self._chunks(ragged.name, target.size * width(ragged.dtype)):
+            found = np.frombuffer(data, ragged.dtype)
+            target[position : position + found.size] = found
+            run = target[max(position - 1, 0) : position + found.size]
+            rising = rising and bool((run[1:] >= run[:-1]).all())
+            position += found.size
+        if not rising or target[0] != 0 or target[-1] != self.schema.count:
+            detail = (
+                f"{quote(ragged.name)} must run from 0 to {self.schema.count:,}, the number of items, and never fall."
+            )
+            raise Problem("malformed_input", detail)
+
+
+def _table(arrays: dict[str, Schema]) -> Schema:
+    shapes = {array.shape for array in arrays.values()}
+    if len(shapes) > 1 or len(min(shapes)) != 1:
+        found = quote({name: array.shape for name, array in arrays.items()})
+        raise Problem(
+            "unsupported_type",
+            f"A table's columns must be flat and of one length, not {found}. For ragged rows, give offsets.",
+        )
+    columns = tuple(Column(name, array.columns[0].dtype) for name, array in arrays.items())
+    return Schema("table", shapes.pop(), columns)
+
+
+def _ragged(arrays: dict[str, Schema], name: str) -> Schema:
+    if name not in arrays or len(arrays) != 2:
+        raise Problem(
+            "invalid_option", f"offsets must name one of exactly two arrays, and the file has {quote(list(arrays))}."
+        )
+    offsets = arrays.pop(name)
+    [(values_name, values)] = arrays.items()
+    dtype = offsets.columns[0].dtype
+    if len(values.shape) != 1 or len(offsets.shape) != 1 or not offsets.count or dtype[1] not in "iu":
+        raise Problem(
+            "unsupported_type", "Ragged rows are a flat array, and a flat array of one or more integer offsets."
+        )
+    column = Column(values_name, values.columns[0].dtype)
+    return Schema("array", values.shape, (column,), ragged=Ragged(offsets.count - 1, name, dtype))
 
 
 def size_bound(schema: Schema) -> int:
-    return schema.size + sum(2 * KIB + 2 * len(column.name.encode()) for column in schema.columns)
+    names = [part.name for part in (*schema.columns, schema.ragged) if part]
+    return schema.size + sum(2 * KIB + 2 * len(name.encode()) for name in names)
 
 
-def write(schema: Schema, arena: memoryview, base: int, out: BufferFile) -> None:
+def write(
+    schema: Schema, arena: memoryview, places: list[Place], edges: NDArray[np.int64] | None, out: BufferFile
+) -> None:
+    ragged, shape = schema.ragged, schema.shape
     with zipfile.ZipFile(out, "w") as archive:
-        for column, place in zip(schema.columns, schema.places(base), strict=True):
-            end = place.values + schema.count * width(column.dtype)
-            with archive.open(f"{column.name}.npy", "w", force_zip64=True) as file:
-                file.write(npy.write_header(column.dtype, schema.shape))
-                file.write(arena[place.values : end])
+        if ragged and edges is not None:
+            shown = 0
+            with _member(archive, ragged.name, ragged.dtype, edges.shape) as file:
+                file.write(bytes(width(ragged.dtype)))
+                for starts, stops in shown_rows(edges, ragged):
+                    ends = shown + np.cumsum(stops - starts)
+                    file.write(ends.astype(ragged.dtype).tobytes())
+                    shown = int(ends[-1])
+            shape = (shown,)
+        for column, place in zip(schema.columns, places, strict=True):
+            size = width(column.dtype)
+            items = arena[place.values : place.values + schema.count * size]
+            with _member(archive, column.name, column.dtype, shape) as file:
+                if ragged and edges is not None and shape != schema.shape:
+                    for starts, stops in shown_rows(edges, ragged):
+                        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+                            file.write(items[start * size : stop * size])
+                else:
+                    file.write(items)
+
+
+def _member(archive: zipfile.ZipFile, name: str, dtype: str, shape: tuple[int, ...]) -> IO[bytes]:
+    file = archive.open(f"{name}.npy", "w", force_zip64=True)
+    file.write(npy.write_header(dtype, shape))
+    return file

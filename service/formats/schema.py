@@ -34,6 +34,15 @@ class Column(Struct, frozen=True):
     words: Words | None = None
 
 
+class Ragged(Struct, frozen=True):
+    """Rows of different lengths. Their boundaries are held as int64."""
+
+    rows: int
+    name: str = "offsets"  # what a .npz calls the boundaries, and their type there
+    dtype: str = "<i8"
+    limit: int | None = None  # an answer shows only this many items of each row
+
+
 class Place(NamedTuple):
     values: int
     nulls: int
@@ -41,12 +50,13 @@ class Place(NamedTuple):
 
 
 class Schema(Struct, frozen=True):
-    """Packed as each column's values followed by its null mask, and then all the words."""
+    """Packed as each column's values followed by its null mask, then any row boundaries, then all the words."""
 
     form: Literal["array", "table", "pairs"]
     shape: tuple[int, ...]
     columns: tuple[Column, ...]
     fortran: bool = False
+    ragged: Ragged | None = None
 
     @property
     def count(self) -> int:
@@ -62,11 +72,18 @@ class Schema(Struct, frozen=True):
         return sum(width(column.dtype) + column.nullable for column in self.columns)
 
     @property
+    def boundary_bytes(self) -> int:
+        return 8 * (self.ragged.rows + 1) if self.ragged else 0
+
+    def boundaries_at(self, base: int) -> int:
+        return base + self.count * self.item_bytes
+
+    @property
     def size(self) -> int:
-        return self.count * self.item_bytes + sum(c.words.size for c in self.columns if c.words)
+        return self.count * self.item_bytes + self.boundary_bytes + sum(c.words.size for c in self.columns if c.words)
 
     def places(self, base: int) -> list[Place]:
-        found, words = [], base + self.count * self.item_bytes
+        found, words = [], self.boundaries_at(base) + self.boundary_bytes
         for column in self.columns:
             nulls = base + self.count * width(column.dtype)
             found.append(Place(base, nulls, words))

@@ -9,7 +9,7 @@ DTYPES = ["?", *INTEGERS, *FLOATS, "M8[ms]", "m8[ns]"]
 PATTERNS = ["random", "special", "few", "small", "equal", "sorted", "reversed"]
 
 # Around a warp, a block, and the tiles of the real and the emulated card.
-_EDGES = [32, 256, 512, 2048, 3072, 4096, 5120, 6144, 8192, 10240, 15360, 32768]
+_EDGES = [32, 256, 512, 1536, 2048, 3072, 4096, 5120, 6144, 8192, 10240, 15360, 32768]
 sizes = st.integers(0, 70) | st.builds(int.__add__, st.sampled_from(_EDGES), st.integers(-1, 1))
 
 

@@ -119,12 +119,15 @@ template <class T> T atomicOr(T* target, T value) { const T old = *target; *targ
 template <class T> T atomicMax(T* target, T value) { const T old = *target; if (old < value) *target = value; return old; }
 static int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static int __ffs(unsigned bits) { return __builtin_ffs(bits); }
-static int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 static unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 template <class To, class From> To same_bits(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
 static double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
 static long long __double_as_longlong(double value) { return same_bits<long long>(value); }
+static float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
+static unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
 
+template <class Word> void start_copy(Word* shared, const Word* global) { *shared = *global; }
+static void await_copies() {}
 static unsigned char* dynamic_shared() { return emulator::shared; }
 static unsigned lanes_agreeing(unsigned value, unsigned bit) {
   const unsigned lanes = __ballot_sync(0, value & bit);

@@ -17,7 +17,9 @@ from gpu.errors import DeviceError
 
 HEADER = Path(__file__).with_suffix(".h")
 # A small card, on which a few thousand items already take several launches.
-TUNING = Tuning(arch=0, multiprocessors=1, max_threads=256, max_shared_bytes=48 * 1024, tiles_per_launch=3)
+TUNING = Tuning(
+    arch=0, multiprocessors=1, max_threads=256, max_shared_bytes=48 * 1024, tiles_per_launch=3, repairs_from=1 << 14
+)
 MEMORY_BYTES = 2 << 30
 
 

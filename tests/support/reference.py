@@ -10,12 +10,17 @@ def is_null(x):
     return np.isnat(x) if x.dtype.kind in "mM" else np.zeros(x.shape, bool)
 
 
-def argsort(x, order="asc", nulls="last"):
+def argsort(x, order="asc", nulls="last", key=None, bits=None):
     x = x.astype(x.dtype.newbyteorder("="))
     missing = is_null(x)
     present = np.flatnonzero(~missing)
     with np.errstate(invalid="ignore"):
         values = x[present].astype("f8") if x.dtype.kind == "f" else x[present]
+    if key == "abs":
+        values = np.abs(values.astype("i8")).view("u8") if x.dtype.kind in "im" else np.abs(values)
+    if bits:
+        low, high = map(int, bits.split(":"))
+        values = values.astype("u8") << np.uint64(64 - high) >> np.uint64(64 - high + low)
     if order == "asc":
         ranked = present[np.argsort(values, kind="stable")]
     else:

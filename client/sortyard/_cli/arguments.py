@@ -9,6 +9,7 @@ from sortyard import __version__
 _LAYOUT = {"dtype": "the items' type, such as int32; makes the input raw bytes", "shape": "lengths, such as 20,50"}
 _JOB = _LAYOUT | {
     "axis": "an array's axis, or none to flatten",
+    "offsets": "the array of a .npz that holds the boundaries of ragged rows",
     "format": "the answer's: json, npy, npz or raw",
     "dataset": "read this dataset on the server",
     "path": "read this file under the server's data root",
@@ -25,6 +26,9 @@ _OWN = {
         "order": "asc or desc",
         "nulls": "last or first",
         "output": "values, indices or both",
+        "limit": "only the first this many, of each row",
+        "key": "abs orders by magnitude",
+        "bits": "LO:HI compares only those bits of unsigned keys",
         "stable": "false lets equal keys come in any order",
         "algorithm": "auto or radix",
         "value_dtype": "raw input is all keys, then all values of this type",

@@ -16,12 +16,13 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 
 #include "intrinsics.cuh"
 
-template <int Bytes> struct UnsignedOf;
-template <> struct UnsignedOf<1> { using Type = u8; };
-template <> struct UnsignedOf<2> { using Type = u16; };
-template <> struct UnsignedOf<4> { using Type = u32; };
-template <> struct UnsignedOf<8> { using Type = u64; };
-template <int Bytes> using Unsigned = typename UnsignedOf<Bytes>::Type;
+template <int Bytes> struct Integer;
+template <> struct Integer<1> { using Unsigned = u8; using Signed = signed char; };
+template <> struct Integer<2> { using Unsigned = u16; using Signed = short; };
+template <> struct Integer<4> { using Unsigned = u32; using Signed = int; };
+template <> struct Integer<8> { using Unsigned = u64; using Signed = i64; };
+template <int Bytes> using Unsigned = typename Integer<Bytes>::Unsigned;
+template <int Bytes> using Signed = typename Integer<Bytes>::Signed;
 
 template <class T> INLINE T smaller(T a, T b) { return b < a ? b : a; }
 template <class T> INLINE T larger(T a, T b) { return a < b ? b : a; }
@@ -48,4 +49,19 @@ INLINE u32 take_ticket(u32* counter) {
   if (threadIdx.x == 0) ticket = atomicAdd(counter, 1u);
   __syncthreads();
   return ticket;
+}
+
+// For a block of whole warps. It has barriers, so every thread must call it.
+INLINE u64 sum_of_earlier_threads(u64 own) {
+  __shared__ u64 warp_sums[WARP];
+  u64 sum = own;
+  for (int step = 1; step < WARP; step *= 2) {
+    const u64 earlier = __shfl_up_sync(ALL_LANES, sum, step);
+    if (lane_id() >= step) sum += earlier;
+  }
+  if (lane_id() == WARP - 1) warp_sums[warp_id()] = sum;
+  __syncthreads();
+  for (int warp = 0; warp < warp_id(); ++warp) sum += warp_sums[warp];
+  __syncthreads();
+  return sum - own;
 }

@@ -1,49 +1,99 @@
-// One read of the keys counts every digit, for all the passes of a radix sort.
+// One read of the keys counts every digit of every long row, and surveys which passes are needed.
 #include "key_order.cuh"
+#include "rows.cuh"
+
+struct Survey {
+  u64 differing;  // bits that are not constant in some row
+  u64 unsorted;
+  u64 highest, lowest_complement;  // of 64-bit integers only
+};
 
 struct HistogramArgs {
   const Key* keys;
-  u64 count;
-  u64* bins;  // [DIGITS][BINS], zeroed
+  Tiles tiles;
+  u64 tile_count, tile_items;
+  u64* bins;       // [slots][DIGITS][BINS], zeroed
+  Survey* survey;  // zeroed
   KeyOrder order;
 };
 
-KERNEL __launch_bounds__(THREADS) count_digits(const HistogramArgs args) {
-  constexpr int BATCH = 8;  // loads in flight for each thread
-  __shared__ u32 bins[DIGITS * BINS];
-  for (int i = threadIdx.x; i < DIGITS * BINS; i += THREADS) bins[i] = 0;
-  __syncthreads();
+constexpr bool TRACKS_RANGE = KEY_BYTES == 8 && !KEY_IS_FLOAT;
 
-  for (u64 base = u64(blockIdx.x) * THREADS * BATCH; base < args.count; base += grid_size() * BATCH) {
-    const u32 present = smaller<u64>(args.count - base, THREADS * BATCH);
-    Key keys[BATCH];
+struct Findings {
+  Key differing = 0, highest = 0, lowest = Key(~0ull);
+  bool unsorted = false;
+};
+
+// `keys` starts at the row, of which this block takes [first, stop).
+INLINE void count_span(const KeyOrder& order, const Key* keys, u64 first, u64 stop, u32* bins, Findings& found) {
+  constexpr int BATCH = 8;  // loads in flight for each thread
+  const Key reference = order.encode(keys[0]);
+  for (; first < stop; first += THREADS * BATCH) {
+    const u32 present = smaller<u64>(stop - first, THREADS * BATCH);
+    Key batch[BATCH];
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) keys[i] = args.keys[base + smaller(i * THREADS + threadIdx.x, present - 1)];
+    for (int i = 0; i < BATCH; ++i) batch[i] = keys[first + smaller(i * THREADS + threadIdx.x, present - 1)];
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       if (i * THREADS + threadIdx.x >= present) break;
-      const Key code = args.order.encode(keys[i]);
+      const Key code = batch[i] = order.encode(batch[i]);
+      found.differing |= code ^ reference;
+      if (TRACKS_RANGE) found.highest = larger(found.highest, code), found.lowest = smaller(found.lowest, code);
 #pragma unroll
       for (int d = 0; d < DIGITS; ++d) atomicAdd(&bins[d * BINS + u32(code >> d * DIGIT_BITS) % BINS], 1u);
     }
+    // On most data this stops at the first batch.
+    if (__ballot_sync(ALL_LANES, found.unsorted)) continue;
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      const u64 position = first + i * THREADS + threadIdx.x;
+      if (position > 0 && position < stop) found.unsorted |= order.encode(keys[position - 1]) > batch[i];
+    }
   }
+}
 
-  __syncthreads();
-  for (int i = threadIdx.x; i < DIGITS * BINS; i += THREADS)
-    if (bins[i]) atomicAdd(&args.bins[i], u64(bins[i]));
+INLINE void report(u64* target, u64 value, bool bitwise) {
+  for (int step = 1; step < WARP; step *= 2) {
+    const u64 other = __shfl_sync(ALL_LANES, value, lane_id() ^ step);
+    value = bitwise ? value | other : larger(value, other);
+  }
+  if (lane_id() != 0) return;
+  const u64 known = *static_cast<volatile u64*>(target);
+  if (bitwise && value & ~known) atomicOr(target, value);
+  if (!bitwise && value > known) atomicMax(target, value);
+}
+
+KERNEL __launch_bounds__(THREADS) count_digits(const HistogramArgs args) {
+  __shared__ u32 bins[DIGITS * BINS];
+  Findings found;
+  const u64 end = args.tile_count * (blockIdx.x + 1) / gridDim.x;
+  for (u64 number = args.tile_count * blockIdx.x / gridDim.x; number < end;) {
+    const Tile tile = args.tiles[number];
+    const u64 first = tile.index * args.tile_items;
+    const u64 stop = smaller(tile.row_length, first + (end - number) * args.tile_items);
+    number += (stop - first + args.tile_items - 1) / args.tile_items;
+
+    for (int i = threadIdx.x; i < DIGITS * BINS; i += THREADS) bins[i] = 0;
+    __syncthreads();
+    count_span(args.order, args.keys + tile.row_start, first, stop, bins, found);
+    __syncthreads();
+    for (int i = threadIdx.x; i < DIGITS * BINS; i += THREADS)
+      if (bins[i]) atomicAdd(&args.bins[u64(tile.slot) * DIGITS * BINS + i], u64(bins[i]));
+  }
+  report(&args.survey->differing, found.differing, true);
+  report(&args.survey->unsorted, found.unsorted, true);
+  if (TRACKS_RANGE) {
+    report(&args.survey->highest, found.highest, false);
+    report(&args.survey->lowest_complement, ~u64(found.lowest), false);
+  }
 }
 
 struct OffsetArgs {
   u64* bins;
 };
 
-// One block of BINS threads for each digit: counts become the start of each bin in the output.
+// One block of BINS threads for each table: counts become the start of each bin in its row.
 KERNEL offset_bins(const OffsetArgs args) {
-  __shared__ u64 counts[BINS];
-  u64* bins = args.bins + u64(blockIdx.x) * BINS;
-  counts[threadIdx.x] = bins[threadIdx.x];
-  __syncthreads();
-  u64 start = 0;
-  for (u32 bin = 0; bin < threadIdx.x; ++bin) start += counts[bin];
-  bins[threadIdx.x] = start;
+  u64& bin = args.bins[u64(blockIdx.x) * BINS + threadIdx.x];
+  bin = sum_of_earlier_threads(bin);
 }

@@ -22,6 +22,23 @@ INLINE u32 lanes_agreeing(u32 value, u32 bit) {
   return lanes;
 }
 
+// A copy from global to shared memory, complete for this thread after `await_copies`.
+template <class Word> INLINE void start_copy(Word* shared, const Word* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
+               :
+               : "r"(u32(__cvta_generic_to_shared(shared))), "l"(global), "n"(sizeof(Word)));
+#else
+  *shared = *global;
+#endif
+}
+
+INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
 INLINE double half_to_double(u16 bits) {
   double value;
   asm("cvt.f64.f16 %0, %1;" : "=d"(value) : "h"(bits));

@@ -12,17 +12,17 @@ constexpr int DIGITS = KEY_BYTES;
 constexpr Key SIGN_BIT = Key(1) << (8 * KEY_BYTES - 1);
 
 struct KeyOrder {
-  u64 ceiling, flip, bias;
+  u64 ceiling, negator, mask, flip, bias;
 
   INLINE Key encode(Key key) const {
     if (KEY_IS_FLOAT) {
-      const Key magnitude = key & Key(~SIGN_BIT);
-      key = key & SIGN_BIT ? SIGN_BIT - magnitude : SIGN_BIT + magnitude;
-      if (magnitude > Key(ceiling)) key = Key(~0ull);
-      return key ^ Key(flip);
+      key &= Key(mask);
+      const bool is_nan = Key(key & ~SIGN_BIT) > Key(ceiling);
+      return (is_nan ? Key(~0ull) : key & SIGN_BIT ? Key(0 - key) : Key(key | SIGN_BIT)) ^ Key(flip);
     }
     if (KEY_BYTES == 1) key = smaller(key, Key(ceiling));
-    key ^= Key(flip);
+    key = larger(Signed<KEY_BYTES>(key), Signed<KEY_BYTES>(key * negator));
+    key = (key & Key(mask)) ^ Key(flip);
     return KEY_BYTES == 8 ? key + Key(bias) : key;
   }
 

@@ -1,13 +1,15 @@
-// What all scans share: a tile is loaded into shared memory as 64-bit words (int64, uint64 or
-// float64; see gpu/arithmetic.py), each thread scans ITEMS consecutive words in place, and the
-// tile is narrowed to the result's type and stored. Positions count in the scan's direction.
+// What all scans share: a tile is loaded into shared memory as words (see gpu/arithmetic.py), each
+// thread scans ITEMS consecutive words in place, and the tile is narrowed and stored.
+// Positions count in the scan's direction. Compiled with WORD_BYTES and HAS_ROWS.
 #pragma once
 #include "tile_prefix.cuh"
 
+using Word = Unsigned<WORD_BYTES>;
+
 constexpr int TILE = THREADS * ITEMS;
-constexpr u64 TOP_BIT = 1ull << 63;
-constexpr u64 NOT_A_TIME = TOP_BIT;
-static_assert(ITEMS <= 32, "a thread keeps its null flags in one word");
+constexpr Word TOP_BIT = Word(1) << (8 * WORD_BYTES - 1);
+constexpr u64 NOT_A_TIME = 1ull << 63;
+static_assert(32 % ITEMS == 0, "a thread's flags lie within one 32-bit word");
 
 enum Kind : u64 { BOOLEAN, UNSIGNED, SIGNED, FLOAT, TIME };
 
@@ -21,14 +23,16 @@ struct ScanArgs {
   const void* items;
   const u8* nulls;  // optional
   void* out;
-  u64 count;
+  u64 count, row_length;
+  const u32* heads;  // for ragged rows, a bit at the first position of each
   Kind item_kind;
   u64 item_bytes;
   Kind word_kind;
   u64 out_bytes;
   u64 exclusive, reverse, smallest, checked;
-  u64 neutral, start, empty;  // words: a null's, the scan's first, and the result of no items
+  u64 neutral, start, empty;  // words: a null's, a row's first, and the result of no items
   u64 lowest, highest;        // words: what the result's type can hold
+  double float_start;         // `start` in full, where words are narrower than the total
   ScanReport* report;         // zeroed
   u64 *tree, *second_tree;    // zeroed
 
@@ -39,8 +43,13 @@ struct ScanArgs {
     return nulls && nulls[index(position)];
   }
 
+  INLINE bool starts_row(u64 position) const {
+    if (!HAS_ROWS) return position == 0;
+    return heads ? heads[position / 32] >> position % 32 & 1 : position % row_length == 0;
+  }
+
   INLINE bool follows_an_item(u64 position) const {
-    while (position > 0)
+    while (!starts_row(position))
       if (!is_null(--position)) return true;
     return false;
   }
@@ -50,65 +59,124 @@ struct ScanArgs {
   }
 };
 
-INLINE double as_double(u64 word) { return __longlong_as_double(word); }
-INLINE u64 as_word(double value) { return __double_as_longlong(value); }
+INLINE double as_double(Word word) { return WORD_BYTES == 4 ? __uint_as_float(word) : __longlong_as_double(word); }
+INLINE Word as_word(double value) { return WORD_BYTES == 4 ? __float_as_uint(float(value)) : __double_as_longlong(value); }
+
+// An operation that starts afresh in each row.
+template <class Op> struct WithinRows {
+  struct State {
+    typename Op::State total;
+    u32 restarted;
+  };
+
+  INLINE static State identity() { return {Op::identity(), false}; }
+  INLINE static State combine(State a, State b) { return b.restarted ? b : State{Op::combine(a.total, b.total), a.restarted}; }
+};
 
 struct ScanTile {
   const ScanArgs& args;
-  u64* words;
+  Word* words;
   u32 number;
   u64 first;
   int present;
   u32 null_flags = 0;  // of the items that this thread loads and stores
+  u32 head_flags = 0;  // of the items that it scans
 
   INLINE explicit ScanTile(const ScanArgs& args) : args(args) {
-    words = reinterpret_cast<u64*>(dynamic_shared());
+    words = reinterpret_cast<Word*>(dynamic_shared());
     number = take_ticket(&args.report->ticket);
     first = u64(number) * TILE;
     present = smaller<u64>(args.count - first, TILE);
   }
 
   // One word of padding after each thread's run keeps both access patterns off the same bank.
-  INLINE u64& own(int i) const { return words[threadIdx.x * (ITEMS + 1) + i]; }
-  INLINE u64& striped(int i) const { return words[slot(i) + slot(i) / ITEMS]; }
+  INLINE Word& own(int i) const { return words[threadIdx.x * (ITEMS + 1) + i]; }
+  INLINE Word& striped(int i) const { return words[threadIdx.x + threadIdx.x / ITEMS + i * (THREADS + THREADS / ITEMS)]; }
   INLINE static int slot(int i) { return i * THREADS + threadIdx.x; }
   INLINE u64 own_position(int i) const { return first + threadIdx.x * ITEMS + i; }
+  INLINE bool is_head(int i) const { return HAS_ROWS && head_flags >> i & 1; }
+
+  // The total before this thread's items. `own_total` runs from its last head, `start` included.
+  template <class Op, class State> INLINE State prefix(State start, State own_total, u64* tree) const {
+    if constexpr (HAS_ROWS) {
+      using Rowwise = WithinRows<Op>;
+      return grid_prefix(typename Rowwise::State{own_total, head_flags != 0}, Tree<Rowwise>{tree}, number).total;
+    } else {
+      return Op::combine(start, grid_prefix(own_total, Tree<Op>{tree}, number));
+    }
+  }
+
+  // Calls `access(i, offset)` for this thread's items. In a full tile the offsets are constants.
+  template <class Access> INLINE void for_each_item(Access access) const {
+    if (present == TILE && !args.reverse) {
+#pragma unroll
+      for (int i = 0; i < ITEMS; ++i) access(i, i * THREADS);
+    } else {
+#pragma unroll
+      for (int i = 0; i < ITEMS; ++i)
+        if (slot(i) < present) access(i, args.reverse ? -i * THREADS : i * THREADS);
+    }
+  }
 
   template <class Item, class Widen> INLINE void load_as(Widen widen) {
-    const Item* origin = static_cast<const Item*>(args.items) + args.index(first);
-    const int step = args.reverse ? -1 : 1;
-    Item items[ITEMS];
-#pragma unroll
-    for (int i = 0; i < ITEMS; ++i) items[i] = origin[step * smaller(slot(i), present - 1)];
+    const Item* origin = static_cast<const Item*>(args.items) + args.index(first + threadIdx.x);
+    Item items[ITEMS] = {};
+    for_each_item([&](int i, int offset) { items[i] = origin[offset]; });
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) striped(i) = widen(items[i]);
   }
 
+  // Items that are words already go straight to shared memory, and hold no registers on the way.
+  INLINE void load_words() {
+    const Word* origin = static_cast<const Word*>(args.items) + args.index(first + threadIdx.x);
+    for_each_item([&](int i, int offset) { start_copy(&striped(i), origin + offset); });
+  }
+
   template <class Item> INLINE void load_integers() {
-    if (args.word_kind == FLOAT)
+    if (WORD_BYTES == 8 && args.word_kind == FLOAT)
       load_as<Item>([](Item item) { return as_word(double(item)); });
     else
-      load_as<Item>([](Item item) { return u64(item); });
+      load_as<Item>([](Item item) { return Word(item); });
+  }
+
+  INLINE void load_narrower() {
+    const u64 bytes = args.item_bytes;
+    const bool is_signed = args.item_kind == SIGNED;
+    if (args.item_kind == BOOLEAN) {
+      const Word one = args.word_kind == FLOAT ? as_word(1.0) : 1;
+      load_as<u8>([=](u8 item) { return item ? one : 0; });
+    } else if (args.item_kind != FLOAT) {
+      if (bytes == 1) is_signed ? load_integers<signed char>() : load_integers<u8>();
+      if (bytes == 2) is_signed ? load_integers<short>() : load_integers<u16>();
+      if (bytes == 4 && WORD_BYTES == 8) is_signed ? load_integers<int>() : load_integers<u32>();
+    } else if (WORD_BYTES == 8) {
+      if (bytes == 2) load_as<u16>([](u16 item) { return as_word(half_to_double(item)); });
+      if (bytes == 4) load_as<float>([](float item) { return as_word(item); });
+    }
+  }
+
+  INLINE void find_heads() {
+    const u64 position = own_position(0);
+    if (position >= args.count) return;
+    if (args.heads) {
+      head_flags = args.heads[position / 32] >> position % 32 & ~0u >> (32 - ITEMS);
+      return;
+    }
+    const u64 into_row = args.count >> 32 ? position % args.row_length : u32(position) % u32(args.row_length);
+    for (u64 i = into_row ? args.row_length - into_row : 0; i < ITEMS; i += args.row_length) head_flags |= 1u << i;
   }
 
   INLINE void load() {
-    const u64 bytes = args.item_bytes;
-    if (args.item_kind == BOOLEAN) {
-      const u64 one = args.word_kind == FLOAT ? as_word(1.0) : 1;
-      load_as<u8>([=](u8 item) { return item ? one : 0; });
-    } else if (args.item_kind == FLOAT) {
-      if (bytes == 2) load_as<u16>([](u16 item) { return as_word(half_to_double(item)); });
-      if (bytes == 4) load_as<float>([](float item) { return as_word(item); });
-      if (bytes == 8) load_as<u64>([](u64 item) { return item; });
-    } else if (args.item_kind == UNSIGNED) {
-      with_width(bytes, [&](auto zero) { load_integers<decltype(zero)>(); });
-    } else {
-      if (bytes == 1) load_integers<signed char>();
-      if (bytes == 2) load_integers<short>();
-      if (bytes == 4) load_integers<int>();
-      if (bytes == 8) load_integers<i64>();
+    if (args.item_bytes == WORD_BYTES) load_words();
+    else load_narrower();
+    if (HAS_ROWS) find_heads();
+    await_copies();
+    if (args.item_bytes == 8 && args.word_kind == FLOAT && args.item_kind != FLOAT) {
+      for (int i = 0; i < ITEMS; ++i)
+        striped(i) = as_word(args.item_kind == SIGNED ? double(i64(striped(i))) : double(striped(i)));
     }
     if (args.nulls || args.item_kind == TIME || present < TILE) {
+#pragma unroll 1
       for (int i = 0; i < ITEMS; ++i) {
         if (slot(i) < present && !args.is_null(first + slot(i))) continue;
         null_flags |= 1u << i;
@@ -123,10 +191,11 @@ struct ScanTile {
     const bool marks_empty = args.exclusive && args.empty != args.start;
     const bool narrows = args.checked && args.highest - args.lowest != ~0ull;
     if (!null_flags && !marks_empty && !narrows) return;
+#pragma unroll 1
     for (int i = 0; i < ITEMS; ++i) {
-      u64& word = striped(i);
+      Word& word = striped(i);
       if (null_flags >> i & 1)
-        word = args.item_kind == TIME ? NOT_A_TIME : 0;
+        word = args.item_kind == TIME ? Word(NOT_A_TIME) : 0;
       else if (marks_empty && word == args.start && !args.follows_an_item(first + slot(i)))
         word = args.empty;
       else if (narrows && word - args.lowest > args.highest - args.lowest)
@@ -135,21 +204,18 @@ struct ScanTile {
   }
 
   template <class Result, class Narrow> INLINE void store_as(Narrow narrow) const {
-    Result* origin = static_cast<Result*>(args.out) + args.index(first);
-    const int step = args.reverse ? -1 : 1;
-#pragma unroll
-    for (int i = 0; i < ITEMS; ++i)
-      if (slot(i) < present) origin[step * slot(i)] = narrow(striped(i));
+    Result* origin = static_cast<Result*>(args.out) + args.index(first + threadIdx.x);
+    for_each_item([&](int i, int offset) { origin[offset] = narrow(striped(i)); });
   }
 
   INLINE void store() {
     __syncthreads();
     amend();
-    if (args.word_kind == FLOAT && args.out_bytes == 2)
-      store_as<u16>([](u64 word) { return double_to_half(as_double(word)); });
-    else if (args.word_kind == FLOAT && args.out_bytes == 4)
-      store_as<float>([](u64 word) { return float(as_double(word)); });
+    if (WORD_BYTES == 8 && args.word_kind == FLOAT && args.out_bytes == 2)
+      store_as<u16>([](Word word) { return double_to_half(as_double(word)); });
+    else if (WORD_BYTES == 8 && args.word_kind == FLOAT && args.out_bytes == 4)
+      store_as<float>([](Word word) { return float(as_double(word)); });
     else
-      with_width(args.out_bytes, [&](auto zero) { store_as<decltype(zero)>([](u64 word) { return word; }); });
+      with_width(args.out_bytes, [&](auto zero) { store_as<decltype(zero)>([](Word word) { return word; }); });
   }
 };

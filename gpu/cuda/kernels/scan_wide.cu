@@ -67,28 +67,29 @@ template <class Op> INLINE void scan_wide(const ScanArgs& args) {
   ScanTile tile(args);
   tile.load();
   const auto item = [&](int i) { return as_double(tile.own(i)); };
-  const Wide start = normalise(as_double(args.start), 0);
+  const Wide start = normalise(args.float_start, 0);
+  const u32 start_traps = Traps::of_step<Op>(args.float_start, start);
 
   Wide total = Op::identity();
-  for (int i = 0; i < ITEMS; ++i) total = Op::combine(total, normalise(item(i), 0));
-  const Wide prefix = Op::combine(start, grid_prefix(total, Tree<Op>{args.tree}, tile.number));
+#pragma unroll 1
+  for (int i = 0; i < ITEMS; ++i) total = Op::combine(tile.is_head(i) ? start : total, normalise(item(i), 0));
+  const Wide prefix = tile.prefix<Op>(start, total, args.tree);
 
   u32 traps = Traps::identity();
-  const auto step = [&](int i) {
-    total = Op::combine(total, normalise(item(i), 0));
-    traps = Traps::combine(traps, Traps::of_step<Op>(item(i), total));
+  const auto run = [&](bool writes) {
+    total = prefix;
+#pragma unroll 1
+    for (int i = 0; i < ITEMS; ++i) {
+      if (tile.is_head(i)) total = start, traps = start_traps;
+      const double before = Traps::result<Op>(traps, total);
+      total = Op::combine(total, normalise(item(i), 0));
+      traps = Traps::combine(traps, Traps::of_step<Op>(item(i), total));
+      if (writes) tile.own(i) = as_word(args.exclusive ? before : Traps::result<Op>(traps, total));
+    }
   };
-  total = prefix;
-  for (int i = 0; i < ITEMS; ++i) step(i);
-  traps = Traps::combine(Traps::of_step<Op>(as_double(args.start), start),
-                         grid_prefix(traps, Tree<Traps>{args.second_tree}, tile.number));
-
-  total = prefix;
-  for (int i = 0; i < ITEMS; ++i) {
-    const double before = Traps::result<Op>(traps, total);
-    step(i);
-    tile.own(i) = as_word(args.exclusive ? before : Traps::result<Op>(traps, total));
-  }
+  run(false);
+  traps = tile.prefix<Traps>(start_traps, traps, args.second_tree);
+  run(true);
   tile.store();
 }
 

@@ -1,0 +1,34 @@
+"""Which rows a task works on, from `axis` and the data's form."""
+
+from typing import TypedDict
+
+from service.errors import Problem
+from service.formats.schema import Schema
+from service.options import Options
+
+
+class Geometry(TypedDict):
+    columns: tuple[str, ...]
+    shape: tuple[int, ...]
+    fortran: bool
+    axis: int | None
+    ragged_rows: int | None
+
+
+def geometry(options: Options, data: Schema) -> Geometry:
+    axis, rank = options.axis, 2 if data.ragged else len(data.shape)
+    if options.offsets is not None and not (data.ragged and data.ragged.name == options.offsets):
+        raise Problem("invalid_option", "offsets names an array of a .npz file, and the data is none. Leave it out.")
+    if axis is None and data.form == "table":
+        raise Problem("invalid_option", "axis is for arrays, and the data is a table. Leave it out.")
+    if axis is not None and not -rank <= axis < rank:
+        raise Problem("invalid_option", f"The data has {rank} axes, so no axis {axis}. Choose one, or axis=none.")
+    if data.ragged and axis in (0, -2):
+        raise Problem("invalid_option", "Ragged rows have no columns to work down. Use axis=-1 or axis=none.")
+    return Geometry(
+        columns=data.dtypes,
+        shape=data.shape,
+        fortran=data.fortran,
+        axis=None if axis is None or len(data.shape) == 1 else axis % rank,
+        ragged_rows=data.ragged.rows if data.ragged and axis is not None else None,
+    )
