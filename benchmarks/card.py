@@ -42,7 +42,7 @@ class _Bench:
     def __init__(self, count: int) -> None:
         self._count = count
         self._cub = Cub(Settings().cache_dir)
-        self._worker = Worker(16 * count, Settings().cache_dir)
+        self._worker = Worker(20 * count, Settings().cache_dir)
 
     def _heading(self, title: str, *peers: str) -> None:
         heading(f"{title} ({self._worker.device.name}), ms", "", "Sortyard", *peers)

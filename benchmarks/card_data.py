@@ -24,7 +24,7 @@ def zipf_offsets(count: int) -> Any:
 def awkward_keys(dtype: str, count: int) -> Iterator[tuple[str, Any]]:
     keys = random_keys(dtype, count)
     half = 4 * keys.itemsize
-    yield "all equal", cp.full_like(keys, keys[0])
+    yield "all equal", cp.full_like(keys, int(keys[0]))
     yield "two values", keys[keys & 1]
     yield "sorted", (ordered := cp.sort(keys))
     yield "reversed", ordered[::-1].copy()

@@ -1,5 +1,6 @@
 """Length-prefixed records on a socket, and a child process's end of one."""
 
+import os
 import select
 import socket
 import sys
@@ -10,6 +11,10 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct, msgpack
 
 Incoming = TypeVar("Incoming")
+
+# Waking from sleep takes longer than a small job. With cores to spare, an end that expects a
+# message soon stays awake this long for it.
+SPIN_SECONDS = 0.001 if len(os.sched_getaffinity(0)) > 4 else 0.0
 
 _PREFIX = 4
 _encode = msgpack.Encoder().encode

@@ -32,8 +32,9 @@ class KeyOrder(NamedTuple):
         sign = word(1 << (8 * self.width - 1))
         bits = bits & word(self.mask)
         if self.is_float:
-            codes: NDArray[Any] = np.where(bits >= sign, -bits, bits | sign)
-            codes[bits & ~sign > self.ceiling] = ~word(0)
+            magnitude = bits & ~sign
+            codes: NDArray[Any] = np.where(bits > sign, ~bits, magnitude | sign)
+            codes[magnitude > self.ceiling] = sign | word(self.ceiling | self.ceiling >> 1)
         elif self.negator != 1:
             codes = np.where(bits >= sign, -bits, bits)
         else:

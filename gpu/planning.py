@@ -17,7 +17,7 @@ _DEVICE_PAGE = 2 * MIB
 _HOST_BYTES_PER_TABLE_BYTE = 256
 
 
-class Device(Struct, frozen=True):
+class Device(Struct, frozen=True, cache_hash=True):
     """The size model that a worker reports when it is ready."""
 
     kind: Literal["cuda", "cpu"]

@@ -4,7 +4,7 @@ A task reads columns of one length, packed one after the other, and writes its r
 Types are NumPy's `dtype.str`. Tasks are hashable, so what is derived from them can be cached.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from math import prod
 from typing import Any, Literal
@@ -34,7 +34,7 @@ def bits_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"{dtype.str[0]}u{dtype.itemsize}")
 
 
-class _Task(Struct, frozen=True, kw_only=True):
+class _Task(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True):
     """Works along `axis`; or, with none, on the items in C order, as one row or as ragged ones."""
 
     columns: tuple[str, ...]
@@ -43,55 +43,55 @@ class _Task(Struct, frozen=True, kw_only=True):
     axis: int | None = None
     ragged_rows: int | None = None  # their boundaries follow the columns, as int64
 
-    @property
+    @cached_property
     def count(self) -> int:
         return prod(self.shape)
 
-    @property
+    @cached_property
     def row_length(self) -> int:
         """For ragged rows, the most that it could be."""
         return self.count if self.axis is None else self.shape[self.axis]
 
-    @property
+    @cached_property
     def rows(self) -> int:
         if self.ragged_rows is not None:
             return self.ragged_rows
         return 1 if self.axis is None else prod(self.shape[: self.axis] + self.shape[self.axis + 1 :])
 
-    @property
+    @cached_property
     def kept(self) -> int:
         """How many items of each row the results have."""
         return self.row_length
 
-    @property
+    @cached_property
     def result_shape(self) -> tuple[int, ...]:
         if self.axis is None:
             return (self.kept,)
         return (*self.shape[: self.axis], self.kept, *self.shape[self.axis + 1 :])
 
-    @property
+    @cached_property
     def result_count(self) -> int:
         return prod(self.result_shape)
 
-    @property
+    @cached_property
     def is_transposed(self) -> bool:
         """Whether the input's rows do not lie one after the other."""
         return self.fortran or (self.axis is not None and prod(self.shape[self.axis + 1 :]) > 1)
 
-    @property
+    @cached_property
     def results(self) -> tuple[str, ...]:
         """The type of each result column."""
         return ()
 
-    @property
+    @cached_property
     def boundary_bytes(self) -> int:
         return 0 if self.ragged_rows is None else 8 * (self.ragged_rows + 1)
 
-    @property
+    @cached_property
     def input_bytes(self) -> int:
         return self.count * sum(map(width, self.columns)) + self.boundary_bytes
 
-    @property
+    @cached_property
     def output_bytes(self) -> int:
         return self.result_count * sum(map(width, self.results))
 
@@ -136,17 +136,17 @@ class Sort(_Task, frozen=True, kw_only=True, tag=True):
     little_endian: bool = False  # else each column keeps its byte order
     limit: int | None = None  # not for ragged rows
 
-    @property
+    @cached_property
     def kept(self) -> int:
         return self.row_length if self.limit is None else min(self.limit, self.row_length)
 
-    @property
+    @cached_property
     def selects(self) -> bool:
         """Whether picking out the kept items first beats sorting whole rows."""
         one_key = len(self.keys) == 1 and (self.rows == 1 or len(self.columns) == 1)
         return one_key and self.row_length >= max(_SHORTEST_SELECTED_ROW, 4 * self.kept)
 
-    @property
+    @cached_property
     def results(self) -> tuple[str, ...]:
         kept = tuple(self.columns[column] for column in self.returned)
         if self.little_endian:
@@ -164,13 +164,19 @@ class Scan(_Task, frozen=True, kw_only=True, tag=True):
     wrap: bool = False
     initial: int | None = None  # a 64-bit word's bits: as numbers, 0.0 and -0.0 would be one task
 
-    @property
+    @cached_property
     def nullable(self) -> bool:
         return len(self.columns) > 1
 
-    @property
+    @cached_property
     def results(self) -> tuple[str, ...]:
         return (self.out_dtype, *self.columns[1:])
 
 
 Task = Sort | Scan
+
+
+@lru_cache(maxsize=256)
+def interned(task: Task) -> Task:
+    """The first task equal to this one, which has worked out its properties already."""
+    return task

@@ -16,17 +16,16 @@ from pathlib import Path
 
 from gpu import messages as m
 from gpu.backend import Backend, Stage, open_backend
-from gpu.channel import ParentChannel
+from gpu.channel import SPIN_SECONDS, ParentChannel
 from gpu.child import become_child
 from gpu.errors import Cancelled, DeviceError, OutOfMemory, Overflow
 from gpu.executor import Executor
+from gpu.tasks import interned
 
 log = logging.getLogger("sortyard.worker")
 
 _IDLE_SECONDS = 1.0  # between probes
 _POLL_SECONDS = 0.005
-# Waking from sleep takes longer than a small job, so the worker stays awake this long after one.
-_SPIN_SECONDS = 0.001
 _START_SECONDS = 600.0
 # Rates that no working machine falls below. A step that takes longer has hung.
 _SLOWEST_BYTES_PER_SECOND = {"cuda": 100e6, "cpu": 1e6}
@@ -64,7 +63,6 @@ class Worker:
         self._jobs: deque[m.Job] = deque()  # the first one is running
         self._cancelled: set[int] = set()
         self._last_poll = 0.0
-        self._spin_seconds = _SPIN_SECONDS if len(os.sched_getaffinity(0)) > 4 else 0  # only with a core to spare
         pulse.used_bytes = lambda: self._executor.allocator.used_bytes
 
     def serve(self) -> None:
@@ -80,7 +78,7 @@ class Worker:
                 self._executor.allocator.trim_if_stale()
 
     def _spin(self) -> bool:
-        until = time.perf_counter() + self._spin_seconds
+        until = time.perf_counter() + SPIN_SECONDS
         while time.perf_counter() < until:
             if self._read_messages(0):
                 return True
@@ -90,6 +88,7 @@ class Worker:
         messages = self._channel.receive_all(timeout)
         for message in messages:
             if isinstance(message, m.Job):
+                message.task = interned(message.task)
                 self._jobs.append(message)
             elif isinstance(message, m.Cancel):
                 self._cancelled.update(job.id for job in self._jobs if job.id == message.id)

@@ -5,6 +5,7 @@ import pytest
 from gpu.cuda import cache
 from gpu.cuda.tuning import Tuning
 from gpu.cuda.units import units
+from tests.support import emulator, every_kernel
 
 HOPPER = Tuning(90, 132, 1024, 227 * 1024)
 
@@ -56,3 +57,9 @@ def test_the_kernels_compile_for(arch, tmp_path):
     if arch not in (75, 90):
         wanted = list({unit.source: unit for unit in wanted}.values())
     assert all(image.startswith(b"\x7fELF") for image in cache.build(wanted, Nvrtc(arch), tmp_path))
+
+
+def test_the_sanitizers_workload_reaches_every_kernel():
+    if not emulator.available():
+        pytest.skip("emulating the kernels needs g++ 12 or later")
+    assert every_kernel.exercise(emulator.Driver(), emulator.Compiler()) == set()

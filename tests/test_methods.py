@@ -91,6 +91,8 @@ WIDE_KEYS = {
     "small and around zero": lambda keys, random: keys.view("i8") >> 44,
     "40 bits around zero": lambda keys, random: keys.view("i8") >> 17,
     "normal floats": lambda keys, random: random.standard_normal(keys.size),
+    "whole floats of both signs": lambda keys, random: random.integers(-999, 999, keys.size).astype("f8"),
+    "float32 values and NaN": lambda keys, random: data.make("f4", keys.size, "special").astype("f8"),
     "duplicates": lambda keys, random: keys[random.integers(0, keys.size // 20, keys.size)],
     "one common value": lambda keys, random: np.where(random.random(keys.size) < 0.5, keys[0], keys),
     "the longest run that is repaired": lambda keys, random: with_run(keys, 32, random, 2**63 + 12345),
@@ -101,6 +103,7 @@ WIDE_KEYS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("shape", WIDE_KEYS.values(), ids=WIDE_KEYS)
 @pytest.mark.parametrize("extra", [-1, 1])
 def test_wide_keys(server, shape, extra):
@@ -123,7 +126,7 @@ def test_one_item_out_of_place_is_noticed(server, where):
 
 def test_the_sample_decides_how_many_digits_are_sorted():
     count, everything = 2**28, list(range(8))
-    sample = data.make("u8", 3 * 2**14)
-    assert digits.leading_digits(everything, np.sort(sample), count) == [4, 5, 6, 7]
+    sample = data.make("u8", 2**15)
+    assert digits.leading_digits(everything, digits.ties_by_digit(np.sort(sample), count)) == [4, 5, 6, 7]
     in_runs = sample[np.arange(sample.size) % 1000] ^ sample >> np.uint64(48)
-    assert digits.leading_digits(everything, np.sort(in_runs), count) == everything
+    assert digits.leading_digits(everything, digits.ties_by_digit(np.sort(in_runs), count)) == everything

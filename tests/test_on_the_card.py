@@ -1,5 +1,7 @@
 """What only a real card can show. These tests measure or take all of it, so run them alone."""
 
+import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.support.reference import assert_same_bits
-from tests.support.server import problem, wait_for
+from tests.support.server import environment, problem, wait_for
 
 pytestmark = pytest.mark.gpu
 
@@ -113,3 +115,23 @@ def test_full_size_answers_and_their_plans(start, cp, dtype):
         exact = cp.cumsum(keys, dtype="f8")
         tolerance = 1e-15 * cp.cumsum(abs(keys), dtype="f8") + np.finfo(dtype).eps * abs(exact)
         assert (abs(answer("scan") - exact) <= tolerance).all()
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_kernels_pass_the_sanitizer(tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer comes with the CUDA toolkit")
+    command = [
+        "compute-sanitizer",
+        "--tool",
+        tool,
+        "--error-exitcode",
+        "1",
+        sys.executable,
+        "-m",
+        "tests.support.every_kernel",
+    ]
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    print(result.stdout[-3000:])
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "every kernel ran" in result.stdout and re.search(r"SUMMARY: 0 (errors|hazards)", result.stdout)

@@ -1,5 +1,7 @@
 """Which passes a radix sort needs, from what a survey and a sample of its keys show."""
 
+from math import inf
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,13 +21,19 @@ def gains_from_rebasing(live: list[int], lowest: int, highest: int) -> bool:
     return len(live) >= ((highest - lowest).bit_length() + 7) // 8 + 2
 
 
-def leading_digits(live: list[int], sample: NDArray[np.uint64], count: int) -> list[int]:
-    """The fewest top digits that leave only short runs of ties. `sample` holds codes, in order."""
+def ties_by_digit(sample: NDArray[np.uint64], count: int) -> list[float]:
+    """With how many other keys one would tie, if sorted from each digit up. `sample` is sorted codes."""
+    if not sample.size:
+        return [inf] * 8
     gaps = sample[1:] ^ sample[:-1]
-    gaps = gaps[(gaps > 0) & (gaps < 1 << 8 * live[-1])]  # equal keys are in order as they are
+    equal = gaps.size - int(np.count_nonzero(gaps))  # these are in order as they are
     sampled_pairs_per_tie = sample.size**2 / (2 * count)
+    return [(int(np.count_nonzero(gaps < 1 << 8 * digit)) - equal) / sampled_pairs_per_tie for digit in range(8)]
+
+
+def leading_digits(live: list[int], ties: list[float]) -> list[int]:
+    """The fewest top digits that leave only short runs of ties."""
     for skipped in range(len(live) - 1, _FEWEST_SKIPPED - 1, -1):
-        gaps = gaps[gaps < 1 << 8 * live[skipped]]
-        if gaps.size <= _MOST_TIES_PER_ITEM * sampled_pairs_per_tie:
+        if ties[live[skipped]] <= _MOST_TIES_PER_ITEM:
             return live[skipped:]
     return live

@@ -129,9 +129,9 @@ def radix_scratch(
         long_rows = rows if length > longest_short else 0
         tiles = long_rows * ceil_div(length, tile)
     is_flat = rows == 1 and not ragged
-    # Two of 3 * sqrt(n) samples then fall in one run about 4.5 times for each item that a run has.
+    # With 2 * sqrt(n) samples, about two pairs of them tie for each item in a typical run.
     samples = (
-        min(3 * isqrt(length), _MOST_SAMPLES) if is_flat and key_bytes == 8 and length >= tuning.repairs_from else 0
+        min(2 * isqrt(length), _MOST_SAMPLES) if is_flat and key_bytes == 8 and length >= tuning.repairs_from else 0
     )
 
     block = _Block()

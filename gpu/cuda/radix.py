@@ -36,7 +36,7 @@ class RadixSort:
         self._bins = self._report + REPORT_BYTES
         self._tile_items = card.tuning.pass_tile(order.width, payload_bytes)
         self._tile_list = self._long_rows = self._tiles = 0
-        self._numbers_items = False
+        self._numbers_items = self._plain = False
 
     def run(self, number_items: bool, positions_only: bool = False) -> bool:
         """Leaves the result in the current buffers. `number_items` makes positions the payload.
@@ -83,7 +83,8 @@ class RadixSort:
         sample = self._take_sample()
         self._count_digits()
         sample.sort()  # on the host, while the card counts
-        differing, unsorted, highest, lowest = self._card.read_words(self._report, 4)
+        ties = digits.ties_by_digit(sample, self._rows.length)
+        differing, unsorted, altered, highest, lowest = self._card.read_words(self._report, 5)
         if not unsorted:
             if self._numbers_items:  # by a pass in which all keys are equal
                 self._order = self._order._replace(mask=0)
@@ -96,8 +97,9 @@ class RadixSort:
             self._order = self._order._replace(bias=(self._order.bias - lowest) & _ALL_BITS)
             self._count_digits()
             live = digits.live_digits(self._card.read_words(self._report, 1)[0], 8)
-            sample -= np.uint64(lowest)
-        if sample.size and (leading := digits.leading_digits(live, sample, self._rows.length)) != live:
+            ties = digits.ties_by_digit(sample - np.uint64(lowest), self._rows.length)
+        self._plain = not altered and not self._order.bias
+        if (leading := digits.leading_digits(live, ties)) != live:
             self._passes(leading, positions_only=False)
             if self._repair(8 * leading[0], positions_only):
                 return positions_only
@@ -144,7 +146,7 @@ class RadixSort:
                 card.driver.zero(ticket, (1 + tiles) * STATUS_ROW_BYTES)
                 words = (
                     *(*addresses, self._tile_list, self._rows.length, first, self._bins + digit * BIN_TABLE_BYTES),
-                    *(carried, carry, ticket, ticket + STATUS_ROW_BYTES, 8 * digit, *self._order.words),
+                    *(carried, carry, ticket, ticket + STATUS_ROW_BYTES, 8 * digit, self._plain, *self._order.words),
                 )
                 card.launch("radix_pass", tiles, *words, variant=(*self._key_type, self._payload_bytes))
             self._turn()

@@ -69,20 +69,20 @@ def scan(task: Scan, card: Card, transfer: Transfer, block: int) -> None:
     tree = report + layout.REPORT_BYTES
 
     rows = transfer.upload_rows(block + plan.boundaries)
+    heads = block + plan.heads if rows.offsets else 0
+    tiles = ceil_div(count, SCAN_THREADS * card.tuning.scan_items(recipe.word_bytes))
+    words = (items, nulls, out, count, rows.length, heads, *recipe.words, report, tree, tree + plan.tree_bytes)
+
+    def launch(kernel: str) -> None:
+        card.driver.zero(report, layout.REPORT_BYTES + plan.tree_bytes * (2 if "wide" in kernel else 1))
+        card.launch(kernel, tiles, *words, variant=(recipe.word_bytes, rows.number > 1))
+
     if nulls:
         transfer.upload_in_rows(1, Buffers(nulls, out))
     transfer.upload_values(0, Buffers(items, out))
-    heads = block + plan.heads if rows.offsets else 0
     if heads:
         card.driver.zero(heads, 4 * ceil_div(count, 32))
         card.launch("mark_heads", card.blocks_for(rows.number), *rows, count, task.reverse, heads)
-
-    def launch(kernel: str) -> None:
-        tiles = ceil_div(count, SCAN_THREADS * card.tuning.scan_items(recipe.word_bytes))
-        card.driver.zero(report, layout.REPORT_BYTES + 2 * plan.tree_bytes)
-        words = (items, nulls, out, count, rows.length, heads, *recipe.words, report, tree, tree + plan.tree_bytes)
-        card.launch(kernel, tiles, *words, variant=(recipe.word_bytes, rows.number > 1))
-
     launch(recipe.kernel)
     overflow, non_finite = card.read_words(report, 2) if recipe.checked else (0, 0)
     if non_finite:

@@ -19,7 +19,7 @@ _SCAN_BYTES_PER_THREAD = 128
 _STATIC_SHARED_BYTES = 3 * KIB
 
 
-class Tuning(Struct, frozen=True):
+class Tuning(Struct, frozen=True, cache_hash=True):
     arch: int  # 90 for sm_90
     multiprocessors: int
     max_threads: int  # in a block
@@ -61,7 +61,7 @@ class Tuning(Struct, frozen=True):
         return _SCAN_BYTES_PER_THREAD // word_bytes
 
     def scan_shared_bytes(self, word_bytes: int) -> int:
-        return SCAN_THREADS * (self.scan_items(word_bytes) + 1) * word_bytes
+        return SCAN_THREADS * (self.scan_items(word_bytes) * word_bytes + 16)
 
     def resident_blocks(self, wanted: int, shared_bytes: int) -> int:
         """How many blocks the compiler should leave registers for."""

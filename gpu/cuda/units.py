@@ -35,6 +35,7 @@ def _scan_units(tuning: Tuning) -> Iterator[Unit]:
         shared, variant = tuning.scan_shared_bytes(word_bytes), (word_bytes, has_rows)
         macros = {"WORD_BYTES": word_bytes, "HAS_ROWS": int(has_rows), "THREADS": SCAN_THREADS}
         macros |= {"ITEMS": tuning.scan_items(word_bytes), "RESIDENT_BLOCKS": tuning.resident_blocks(6, shared)}
+        macros["TILES_AHEAD"] = tuning.multiprocessors  # much more, and they leave the cache unread
         kernels: tuple[str, ...] = ("scan_integer_extreme", "scan_float_extreme", "scan_float_sum")
         if word_bytes == 8:
             kernels += ("scan_integer_sum", "scan_integer_prod")

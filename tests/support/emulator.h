@@ -128,6 +128,8 @@ static unsigned __float_as_uint(float value) { return same_bits<unsigned>(value)
 
 template <class Word> void start_copy(Word* shared, const Word* global) { *shared = *global; }
 static void await_copies() {}
+static void prefetch(const void*) {}
+static void __nanosleep(unsigned) { emulator::fail("a wait for a block that has ended"); }
 static unsigned char* dynamic_shared() { return emulator::shared; }
 static unsigned lanes_agreeing(unsigned value, unsigned bit) {
   const unsigned lanes = __ballot_sync(0, value & bit);

@@ -45,7 +45,9 @@ struct Batch {
     return rows <= BINS ? row - first_row : all.start(row) - first;
   }
 
-  INLINE u32 row_start(const Rows& all, u32 label) const { return rows <= BINS ? all.start(first_row + label) - first : label; }
+  INLINE u32 row_start(const Rows& all, u32 label) const {
+    return rows <= BINS ? all.start(first_row + label) - first : label;
+  }
 };
 
 // Reads every item before it writes any.
@@ -60,7 +62,8 @@ template <class Item, class Read> INLINE void write_all(Item* out, int count, Re
     if (int(i * THREADS + threadIdx.x) < count) out[i * THREADS + threadIdx.x] = items[i];
 }
 
-template <class Payload> INLINE void write_payload(const BlockSortArgs& args, const Batch& batch, const u16* sources, const u16* labels) {
+template <class Payload>
+INLINE void write_payload(const BlockSortArgs& args, const Batch& batch, const u16* sources, const u16* labels) {
   const Payload* payload = static_cast<const Payload*>(args.payload);
   write_all(static_cast<Payload*>(args.payload_out) + batch.first, batch.count, [&](int i) {
     return payload ? payload[batch.first + sources[i]] : sources[i] - batch.row_start(args.rows, labels[i]);
@@ -88,7 +91,8 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) block_sort(const BlockSortArg
   __syncthreads();
 
   for (int digit = 0; digit < DIGITS + batch.label_digits(); ++digit) {
-    const u8* digits = digit < DIGITS ? reinterpret_cast<u8*>(codes) + digit : reinterpret_cast<u8*>(labels) + digit - DIGITS;
+    const u8* digits =
+        digit < DIGITS ? reinterpret_cast<u8*>(codes) + digit : reinterpret_cast<u8*>(labels) + digit - DIGITS;
     const int stride = digit < DIGITS ? sizeof(Key) : sizeof(u16);
     u32 claims[ITEMS];
     u16 moved[ITEMS];

@@ -17,10 +17,22 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 #include "intrinsics.cuh"
 
 template <int Bytes> struct Integer;
-template <> struct Integer<1> { using Unsigned = u8; using Signed = signed char; };
-template <> struct Integer<2> { using Unsigned = u16; using Signed = short; };
-template <> struct Integer<4> { using Unsigned = u32; using Signed = int; };
-template <> struct Integer<8> { using Unsigned = u64; using Signed = i64; };
+template <> struct Integer<1> {
+  using Unsigned = u8;
+  using Signed = signed char;
+};
+template <> struct Integer<2> {
+  using Unsigned = u16;
+  using Signed = short;
+};
+template <> struct Integer<4> {
+  using Unsigned = u32;
+  using Signed = int;
+};
+template <> struct Integer<8> {
+  using Unsigned = u64;
+  using Signed = i64;
+};
 template <int Bytes> using Unsigned = typename Integer<Bytes>::Unsigned;
 template <int Bytes> using Signed = typename Integer<Bytes>::Signed;
 

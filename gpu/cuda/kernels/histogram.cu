@@ -5,6 +5,7 @@
 struct Survey {
   u64 differing;  // bits that are not constant in some row
   u64 unsorted;
+  u64 altered;                     // zero if every key is canonical as it is
   u64 highest, lowest_complement;  // of 64-bit integers only
 };
 
@@ -20,14 +21,19 @@ struct HistogramArgs {
 constexpr bool TRACKS_RANGE = KEY_BYTES == 8 && !KEY_IS_FLOAT;
 
 struct Findings {
-  Key differing = 0, highest = 0, lowest = Key(~0ull);
+  Key differing = 0, altered = 0, highest = 0, lowest = Key(~0ull);
   bool unsorted = false;
 };
+
+// A float's byte that is constant needs no pass, though its code changes with the sign.
+INLINE Key surveyed(const KeyOrder& order, Key canonical) {
+  return KEY_IS_FLOAT ? canonical : order.encode_canonical(canonical);
+}
 
 // `keys` starts at the row, of which this block takes [first, stop).
 INLINE void count_span(const KeyOrder& order, const Key* keys, u64 first, u64 stop, u32* bins, Findings& found) {
   constexpr int BATCH = 8;  // loads in flight for each thread
-  const Key reference = order.encode(keys[0]);
+  const Key reference = surveyed(order, order.canonical(keys[0]));
   for (; first < stop; first += THREADS * BATCH) {
     const u32 present = smaller<u64>(stop - first, THREADS * BATCH);
     Key batch[BATCH];
@@ -36,8 +42,10 @@ INLINE void count_span(const KeyOrder& order, const Key* keys, u64 first, u64 st
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       if (i * THREADS + threadIdx.x >= present) break;
-      const Key code = batch[i] = order.encode(batch[i]);
-      found.differing |= code ^ reference;
+      const Key canonical = order.canonical(batch[i]);
+      found.altered |= canonical ^ batch[i];
+      found.differing |= surveyed(order, canonical) ^ reference;
+      const Key code = batch[i] = order.encode_canonical(canonical);
       if (TRACKS_RANGE) found.highest = larger(found.highest, code), found.lowest = smaller(found.lowest, code);
 #pragma unroll
       for (int d = 0; d < DIGITS; ++d) atomicAdd(&bins[d * BINS + u32(code >> d * DIGIT_BITS) % BINS], 1u);
@@ -82,6 +90,7 @@ KERNEL __launch_bounds__(THREADS) count_digits(const HistogramArgs args) {
   }
   report(&args.survey->differing, found.differing, true);
   report(&args.survey->unsorted, found.unsorted, true);
+  report(&args.survey->altered, found.altered, true);
   if (TRACKS_RANGE) {
     report(&args.survey->highest, found.highest, false);
     report(&args.survey->lowest_complement, ~u64(found.lowest), false);

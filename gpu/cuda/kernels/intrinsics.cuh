@@ -23,15 +23,15 @@ INLINE u32 lanes_agreeing(u32 value, u32 bit) {
 }
 
 // A copy from global to shared memory, complete for this thread after `await_copies`.
-template <class Word> INLINE void start_copy(Word* shared, const Word* global) {
+INLINE void start_copy(uint4* shared, const uint4* global) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
-               :
-               : "r"(u32(__cvta_generic_to_shared(shared))), "l"(global), "n"(sizeof(Word)));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(u32(__cvta_generic_to_shared(shared))), "l"(global));
 #else
   *shared = *global;
 #endif
 }
+
+INLINE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" : : "l"(global)); }
 
 INLINE void await_copies() {
 #if __CUDA_ARCH__ >= 800

@@ -14,17 +14,30 @@ constexpr Key SIGN_BIT = Key(1) << (8 * KEY_BYTES - 1);
 struct KeyOrder {
   u64 ceiling, negator, mask, flip, bias;
 
-  INLINE Key encode(Key key) const {
+  // One pattern of bits for all keys that count as equal.
+  INLINE Key canonical(Key key) const {
     if (KEY_IS_FLOAT) {
-      key &= Key(mask);
-      const bool is_nan = Key(key & ~SIGN_BIT) > Key(ceiling);
-      return (is_nan ? Key(~0ull) : key & SIGN_BIT ? Key(0 - key) : Key(key | SIGN_BIT)) ^ Key(flip);
+      const Key magnitude = key & Key(~SIGN_BIT);
+      return magnitude > Key(ceiling) ? Key(ceiling | ceiling >> 1) : magnitude ? Key(key & mask) : 0;
     }
     if (KEY_BYTES == 1) key = smaller(key, Key(ceiling));
-    key = larger(Signed<KEY_BYTES>(key), Signed<KEY_BYTES>(key * negator));
-    key = (key & Key(mask)) ^ Key(flip);
-    return KEY_BYTES == 8 ? key + Key(bias) : key;
+    return Key(larger(Signed<KEY_BYTES>(key), Signed<KEY_BYTES>(key * negator))) & Key(mask);
   }
 
-  INLINE u32 digit(Key key, int shift) const { return u32(encode(key) >> shift) % BINS; }
+  // All ones for a negative float, whose other bits count downwards.
+  INLINE static Key mirror(Key key) { return KEY_IS_FLOAT ? Key(Signed<KEY_BYTES>(key) >> (8 * KEY_BYTES - 1)) : 0; }
+
+  INLINE Key encode_canonical(Key key) const {
+    if (KEY_IS_FLOAT) return key ^ (mirror(key) | SIGN_BIT) ^ Key(flip);
+    return (key ^ Key(flip)) + (KEY_BYTES == 8 ? Key(bias) : 0);
+  }
+
+  INLINE Key encode(Key key) const { return encode_canonical(canonical(key)); }
+
+  // A pass is bound by its arithmetic. Keys are plain if all are canonical and there is no bias.
+  template <bool Plain> INLINE u32 digit(Key key, int shift) const {
+    if (!Plain) return u32(encode(key) >> shift) % BINS;
+    const u32 sign = KEY_IS_FLOAT ? u32(SIGN_BIT >> shift) | u32(mirror(key)) : 0;
+    return (u32(key >> shift) ^ sign ^ u32(flip >> shift)) % BINS;
+  }
 };

@@ -24,7 +24,7 @@ struct PassArgs {
   u64* carry;
   u32* ticket;           // zeroed
   volatile u32* status;  // [tiles][BINS], zeroed
-  u64 shift;
+  u64 shift, plain;
   KeyOrder order;
 };
 
@@ -57,7 +57,8 @@ INLINE u32 look_back(const volatile u32* status, int first, int tile) {
   return before;
 }
 
-template <bool Full> INLINE void sort_tile_by_digit(const PassArgs& args, const Place& place, u64* targets) {
+template <bool Full, bool Plain>
+INLINE void sort_tile_by_digit(const PassArgs& args, const Place& place, u64* targets) {
   // The staging area reuses the counters' memory once every position is known.
   const Ranking ranking{reinterpret_cast<u32*>(dynamic_shared())};
   Key* staged_keys = reinterpret_cast<Key*>(dynamic_shared());
@@ -76,7 +77,8 @@ template <bool Full> INLINE void sort_tile_by_digit(const PassArgs& args, const 
   // Padding takes the last digit, so it ranks behind every real item.
   u32 slots[ITEMS];
 #pragma unroll
-  for (int i = 0; i < ITEMS; ++i) slots[i] = ranking.count(holds(i) ? args.order.digit(keys[i], shift) : BINS - 1);
+  for (int i = 0; i < ITEMS; ++i)
+    slots[i] = ranking.count(holds(i) ? args.order.digit<Plain>(keys[i], shift) : BINS - 1);
   __syncthreads();
 
   const u32 size = ranking.bin_size();
@@ -114,11 +116,12 @@ template <bool Full> INLINE void sort_tile_by_digit(const PassArgs& args, const 
       const int slot = i * THREADS + threadIdx.x;
       if (!Full && slot >= present) break;
       const Key key = staged_keys[slot];
-      write(targets[args.order.digit(key, shift)] + slot, key, slot);
+      write(targets[args.order.digit<Plain>(key, shift)] + slot, key, slot);
     }
   };
   if (PAYLOAD_BYTES && !args.keys_out) {
-    write_out([&](u64 target, Key, int slot) { reinterpret_cast<u64*>(args.payload_out)[target] = staged_payload[slot]; });
+    write_out(
+        [&](u64 target, Key, int slot) { reinterpret_cast<u64*>(args.payload_out)[target] = staged_payload[slot]; });
   } else {
     write_out([&](u64 target, Key key, int slot) {
       args.keys_out[target] = key;
@@ -143,6 +146,10 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) radix_pass(const PassArgs arg
     place.present = smaller<u64>(tile.row_length - place.into_row, TILE);
   }
   __syncthreads();
-  if (place.present == TILE) sort_tile_by_digit<true>(args, place, targets);
-  else sort_tile_by_digit<false>(args, place, targets);
+  if (place.present < TILE)
+    sort_tile_by_digit<false, false>(args, place, targets);
+  else if (args.plain)
+    sort_tile_by_digit<true, true>(args, place, targets);
+  else
+    sort_tile_by_digit<true, false>(args, place, targets);
 }

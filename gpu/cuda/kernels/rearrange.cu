@@ -13,8 +13,8 @@ KERNEL gather(const GatherArgs args) {
   with_width(args.word_bytes, [&](auto zero) {
     using Word = decltype(zero);
     for (u64 i = grid_thread(); i < args.count; i += grid_size()) {
-      const u64 position = args.order_bytes == 4 ? static_cast<const u32*>(args.order)[i]
-                                                 : static_cast<const u64*>(args.order)[i];
+      const u64 position =
+          args.order_bytes == 4 ? static_cast<const u32*>(args.order)[i] : static_cast<const u64*>(args.order)[i];
       const u64 source = args.rows.start_of_row_holding(i) + position;
       for (u64 word = 0; word < args.words_per_item; ++word)
         static_cast<Word*>(args.out)[i * args.words_per_item + word] =
@@ -47,8 +47,10 @@ KERNEL transpose(const TransposeArgs args) {
         rest /= args.axes[axis].length;
       }
       const Item item = static_cast<const Item*>(args.items)[source];
-      if (args.widens) static_cast<u64*>(args.out)[i] = item;
-      else static_cast<Item*>(args.out)[i] = item;
+      if (args.widens)
+        static_cast<u64*>(args.out)[i] = item;
+      else
+        static_cast<Item*>(args.out)[i] = item;
     }
   });
 }

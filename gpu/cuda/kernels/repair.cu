@@ -38,8 +38,9 @@ struct RepairArgs {
 INLINE int displacement(const RepairArgs& args, const Key* code, int before, int after) {
   const Key own = *code;
   const auto ties = [&](int at) { return (code[at] ^ own) <= args.unsorted_bits; };
+  // Nearly every run has three items at most. A neighbour on the wrong side can only be a tie.
+  if (!ties(-2) && !ties(2)) return (code[1] < own) - (code[-1] > own);
   int left = 0, right = 0, move = 0;
-  if (!(before && ties(-1)) && !(after && ties(1))) return 0;
   // Deep inside a long run, such as one of equal keys, there is no need to walk it.
   if (before == LONGEST_RUN && ties(-LONGEST_RUN)) left = LONGEST_RUN;
   if (after == LONGEST_RUN && ties(LONGEST_RUN)) right = LONGEST_RUN;
@@ -65,17 +66,21 @@ template <class Payload, bool Carries> INLINE void repair_tile(const RepairArgs&
   }
   if (threadIdx.x < 2 * LONGEST_RUN) {
     const int slot = int(threadIdx.x) - LONGEST_RUN + (threadIdx.x < LONGEST_RUN ? 0 : TILE);
-    if (slot >= -before && slot < rest) codes[slot] = args.order.encode((args.keys + first)[slot]);
+    codes[slot] = slot < -before ? 0 : slot >= rest ? ~Key(0) : args.order.encode((args.keys + first)[slot]);
   }
 #pragma unroll
-  for (int i = 0; i < ITEMS; ++i) codes[i * THREADS + threadIdx.x] = args.order.encode(keys[i]);
+  for (int i = 0; i < ITEMS; ++i) {
+    const int slot = i * THREADS + threadIdx.x;
+    codes[slot] = slot < rest ? args.order.encode(keys[i]) : ~Key(0);
+  }
   __syncthreads();
 
 #pragma unroll
   for (int i = 0; i < ITEMS; ++i) {
     const int slot = i * THREADS + threadIdx.x;
     if (slot >= rest) break;
-    const int move = displacement(args, codes + slot, smaller(before + slot, LONGEST_RUN), smaller(rest - 1 - slot, LONGEST_RUN));
+    const int move =
+        displacement(args, codes + slot, smaller(before + slot, LONGEST_RUN), smaller(rest - 1 - slot, LONGEST_RUN));
     const u64 target = first + (slot + move);
     if (args.keys_out) args.keys_out[target] = keys[i];
     if (Carries && args.keys_out) static_cast<Payload*>(args.payload_out)[target] = payload[i];

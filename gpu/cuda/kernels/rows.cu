@@ -14,7 +14,8 @@ KERNEL list_tiles(const TileListArgs args) {
     if (length <= args.longest_short_row) continue;
     const u32 tiles = (length + args.tile_items - 1) / args.tile_items;
     const u64 before = atomicAdd(args.totals, 1ull << 32 | tiles);
-    for (u32 index = 0; index < tiles; ++index) args.list[u32(before) + index] = {start, length, u32(before >> 32), index};
+    for (u32 index = 0; index < tiles; ++index)
+      args.list[u32(before) + index] = {start, length, u32(before >> 32), index};
   }
 }
 

@@ -12,8 +12,10 @@ struct Rows {
   INLINE u64 first_from(u64 position, u64 low, u64 high) const {
     while (low < high) {
       const u64 middle = low + (high - low) / 2;
-      if (offsets[middle] < position) low = middle + 1;
-      else high = middle;
+      if (offsets[middle] < position)
+        low = middle + 1;
+      else
+        high = middle;
     }
     return low;
   }

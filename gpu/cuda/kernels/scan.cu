@@ -41,7 +41,8 @@ struct IntegerProduct : WordOp<IntegerProduct> {
   INLINE static State combine(State a, State b) { return a * b; }
 
   INLINE bool fails(Word before, Word item, Word after) const {
-    const u64 high = __umul64hi(before, item) - (negative_total(before) ? item : 0) - (negative_item(item) ? before : 0);
+    const u64 high =
+        __umul64hi(before, item) - (negative_total(before) ? item : 0) - (negative_item(item) ? before : 0);
     // Two large unsigned factors can fill the high word with ones too, so the sign must agree.
     const bool negative = negative_total(before) != negative_item(item) && before && item;
     return high != (negative ? ~0ull : 0) || negative != negative_total(after);
@@ -54,9 +55,13 @@ template <bool IsFloat> struct Extreme : WordOp<Extreme<IsFloat>> {
 
   INLINE static Word identity() { return 0; }
   INLINE static Word combine(Word a, Word b) { return larger(a, b); }
-  INLINE Word flip() const { return (this->args.smallest ? ~Word(0) : 0) ^ (this->args.word_kind == UNSIGNED ? 0 : TOP_BIT); }
+  INLINE Word flip() const {
+    return (this->args.smallest ? ~Word(0) : 0) ^ (this->args.word_kind == UNSIGNED ? 0 : TOP_BIT);
+  }
   INLINE static Word mirror(Word word) { return IsFloat && word >= TOP_BIT ? word ^ ~TOP_BIT : word; }
-  INLINE Word lift(Word word) const { return IsFloat && (word & ~TOP_BIT) > INFINITE ? ~Word(0) : mirror(word) ^ flip(); }
+  INLINE Word lift(Word word) const {
+    return IsFloat && (word & ~TOP_BIT) > INFINITE ? ~Word(0) : mirror(word) ^ flip();
+  }
   INLINE Word lower(Word state) const { return mirror(state ^ flip()); }
 };
 

@@ -1,12 +1,13 @@
 // What all scans share: a tile is loaded into shared memory as words (see gpu/arithmetic.py), each
 // thread scans ITEMS consecutive words in place, and the tile is narrowed and stored.
-// Positions count in the scan's direction. Compiled with WORD_BYTES and HAS_ROWS.
+// Positions count in the scan's direction. Compiled with WORD_BYTES, HAS_ROWS and TILES_AHEAD.
 #pragma once
 #include "tile_prefix.cuh"
 
 using Word = Unsigned<WORD_BYTES>;
 
 constexpr int TILE = THREADS * ITEMS;
+constexpr int VECTOR = sizeof(uint4) / sizeof(Word), VECTORS = ITEMS / VECTOR;
 constexpr Word TOP_BIT = Word(1) << (8 * WORD_BYTES - 1);
 constexpr u64 NOT_A_TIME = 1ull << 63;
 static_assert(32 % ITEMS == 0, "a thread's flags lie within one 32-bit word");
@@ -60,7 +61,9 @@ struct ScanArgs {
 };
 
 INLINE double as_double(Word word) { return WORD_BYTES == 4 ? __uint_as_float(word) : __longlong_as_double(word); }
-INLINE Word as_word(double value) { return WORD_BYTES == 4 ? __float_as_uint(float(value)) : __double_as_longlong(value); }
+INLINE Word as_word(double value) {
+  return WORD_BYTES == 4 ? __float_as_uint(float(value)) : __double_as_longlong(value);
+}
 
 // An operation that starts afresh in each row.
 template <class Op> struct WithinRows {
@@ -70,7 +73,9 @@ template <class Op> struct WithinRows {
   };
 
   INLINE static State identity() { return {Op::identity(), false}; }
-  INLINE static State combine(State a, State b) { return b.restarted ? b : State{Op::combine(a.total, b.total), a.restarted}; }
+  INLINE static State combine(State a, State b) {
+    return b.restarted ? b : State{Op::combine(a.total, b.total), a.restarted};
+  }
 };
 
 struct ScanTile {
@@ -89,11 +94,20 @@ struct ScanTile {
     present = smaller<u64>(args.count - first, TILE);
   }
 
-  // One word of padding after each thread's run keeps both access patterns off the same bank.
-  INLINE Word& own(int i) const { return words[threadIdx.x * (ITEMS + 1) + i]; }
-  INLINE Word& striped(int i) const { return words[threadIdx.x + threadIdx.x / ITEMS + i * (THREADS + THREADS / ITEMS)]; }
+  // One vector of padding after each thread's run keeps both access patterns off the same banks.
+  INLINE Word& own(int i) const { return words[threadIdx.x * (ITEMS + VECTOR) + i]; }
+  INLINE Word& striped(int i) const {
+    return words[threadIdx.x + (threadIdx.x / ITEMS + i * (THREADS / ITEMS)) * VECTOR + i * THREADS];
+  }
+  INLINE uint4* striped_vector(int i) const {
+    return reinterpret_cast<uint4*>(words) + threadIdx.x + threadIdx.x / VECTORS + i * (THREADS + THREADS / VECTORS);
+  }
+  INLINE bool is_whole() const { return present == TILE && !args.reverse; }
   INLINE static int slot(int i) { return i * THREADS + threadIdx.x; }
   INLINE u64 own_position(int i) const { return first + threadIdx.x * ITEMS + i; }
+  INLINE bool items_are_words() const {
+    return args.item_bytes == WORD_BYTES && (args.word_kind == FLOAT) == (args.item_kind == FLOAT);
+  }
   INLINE bool is_head(int i) const { return HAS_ROWS && head_flags >> i & 1; }
 
   // The total before this thread's items. `own_total` runs from its last head, `start` included.
@@ -106,30 +120,26 @@ struct ScanTile {
     }
   }
 
-  // Calls `access(i, offset)` for this thread's items. In a full tile the offsets are constants.
-  template <class Access> INLINE void for_each_item(Access access) const {
-    if (present == TILE && !args.reverse) {
+  template <class Item, class Widen> INLINE void load_as(Widen widen) {
+    constexpr int BATCH = 16;  // loads in flight
+    const Item* origin = static_cast<const Item*>(args.items) + args.index(first + threadIdx.x);
+    const int step = args.reverse ? -THREADS : THREADS;
+#pragma unroll 1
+    for (int done = 0; done < ITEMS; done += BATCH) {
+      Item items[BATCH] = {};
 #pragma unroll
-      for (int i = 0; i < ITEMS; ++i) access(i, i * THREADS);
-    } else {
+      for (int i = 0; i < BATCH; ++i)
+        if (slot(done + i) < present) items[i] = origin[(done + i) * step];
 #pragma unroll
-      for (int i = 0; i < ITEMS; ++i)
-        if (slot(i) < present) access(i, args.reverse ? -i * THREADS : i * THREADS);
+      for (int i = 0; i < BATCH; ++i) striped(done + i) = widen(items[i]);
     }
   }
 
-  template <class Item, class Widen> INLINE void load_as(Widen widen) {
-    const Item* origin = static_cast<const Item*>(args.items) + args.index(first + threadIdx.x);
-    Item items[ITEMS] = {};
-    for_each_item([&](int i, int offset) { items[i] = origin[offset]; });
-#pragma unroll
-    for (int i = 0; i < ITEMS; ++i) striped(i) = widen(items[i]);
-  }
-
   // Items that are words already go straight to shared memory, and hold no registers on the way.
-  INLINE void load_words() {
-    const Word* origin = static_cast<const Word*>(args.items) + args.index(first + threadIdx.x);
-    for_each_item([&](int i, int offset) { start_copy(&striped(i), origin + offset); });
+  INLINE void load_vectors() {
+    const uint4* origin = reinterpret_cast<const uint4*>(static_cast<const Word*>(args.items) + first) + threadIdx.x;
+#pragma unroll
+    for (int i = 0; i < VECTORS; ++i) start_copy(striped_vector(i), origin + i * THREADS);
   }
 
   template <class Item> INLINE void load_integers() {
@@ -139,16 +149,19 @@ struct ScanTile {
       load_as<Item>([](Item item) { return Word(item); });
   }
 
-  INLINE void load_narrower() {
+  INLINE void load_items() {
     const u64 bytes = args.item_bytes;
-    const bool is_signed = args.item_kind == SIGNED;
+    const bool is_signed = args.item_kind != UNSIGNED;
     if (args.item_kind == BOOLEAN) {
       const Word one = args.word_kind == FLOAT ? as_word(1.0) : 1;
       load_as<u8>([=](u8 item) { return item ? one : 0; });
+    } else if (items_are_words()) {
+      load_as<Word>([](Word item) { return item; });
     } else if (args.item_kind != FLOAT) {
       if (bytes == 1) is_signed ? load_integers<signed char>() : load_integers<u8>();
       if (bytes == 2) is_signed ? load_integers<short>() : load_integers<u16>();
       if (bytes == 4 && WORD_BYTES == 8) is_signed ? load_integers<int>() : load_integers<u32>();
+      if (bytes == 8 && WORD_BYTES == 8) is_signed ? load_integers<i64>() : load_integers<u64>();
     } else if (WORD_BYTES == 8) {
       if (bytes == 2) load_as<u16>([](u16 item) { return as_word(half_to_double(item)); });
       if (bytes == 4) load_as<float>([](float item) { return as_word(item); });
@@ -166,16 +179,26 @@ struct ScanTile {
     for (u64 i = into_row ? args.row_length - into_row : 0; i < ITEMS; i += args.row_length) head_flags |= 1u << i;
   }
 
+  // A tile waits for the slowest load among all before it. Fetching a later tile into the L2 cache
+  // keeps memory busy meanwhile, and makes that tile's own load quick.
+  INLINE void fetch_ahead() const {
+    constexpr int LINE_BYTES = 128;
+    const u64 start = (first + u64(TILES_AHEAD) * TILE) * args.item_bytes, size = args.count * args.item_bytes;
+    for (u32 offset = threadIdx.x * LINE_BYTES; offset < TILE * u32(args.item_bytes); offset += THREADS * LINE_BYTES)
+      if (start + offset < size)
+        prefetch(static_cast<const u8*>(args.items) + (args.reverse ? size - 1 - (start + offset) : start + offset));
+  }
+
   INLINE void load() {
-    if (args.item_bytes == WORD_BYTES) load_words();
-    else load_narrower();
+    const bool has_nulls = args.nulls || args.item_kind == TIME;
+    fetch_ahead();
+    if (is_whole() && items_are_words() && !has_nulls)
+      load_vectors();
+    else
+      load_items();
     if (HAS_ROWS) find_heads();
     await_copies();
-    if (args.item_bytes == 8 && args.word_kind == FLOAT && args.item_kind != FLOAT) {
-      for (int i = 0; i < ITEMS; ++i)
-        striped(i) = as_word(args.item_kind == SIGNED ? double(i64(striped(i))) : double(striped(i)));
-    }
-    if (args.nulls || args.item_kind == TIME || present < TILE) {
+    if (has_nulls || present < TILE) {
 #pragma unroll 1
       for (int i = 0; i < ITEMS; ++i) {
         if (slot(i) < present && !args.is_null(first + slot(i))) continue;
@@ -190,7 +213,7 @@ struct ScanTile {
   INLINE void amend() {
     const bool marks_empty = args.exclusive && args.empty != args.start;
     const bool narrows = args.checked && args.highest - args.lowest != ~0ull;
-    if (!null_flags && !marks_empty && !narrows) return;
+    if (!args.nulls && args.item_kind != TIME && !marks_empty && !narrows) return;
 #pragma unroll 1
     for (int i = 0; i < ITEMS; ++i) {
       Word& word = striped(i);
@@ -201,17 +224,29 @@ struct ScanTile {
       else if (narrows && word - args.lowest > args.highest - args.lowest)
         args.report_overflow(first + slot(i));
     }
+    __syncthreads();
   }
 
   template <class Result, class Narrow> INLINE void store_as(Narrow narrow) const {
     Result* origin = static_cast<Result*>(args.out) + args.index(first + threadIdx.x);
-    for_each_item([&](int i, int offset) { origin[offset] = narrow(striped(i)); });
+    const int step = args.reverse ? -THREADS : THREADS;
+#pragma unroll 8
+    for (int i = 0; i < ITEMS; ++i)
+      if (slot(i) < present) origin[i * step] = narrow(striped(i));
+  }
+
+  INLINE void store_vectors() const {
+    uint4* origin = reinterpret_cast<uint4*>(static_cast<Word*>(args.out) + first) + threadIdx.x;
+#pragma unroll
+    for (int i = 0; i < VECTORS; ++i) origin[i * THREADS] = *striped_vector(i);
   }
 
   INLINE void store() {
     __syncthreads();
     amend();
-    if (WORD_BYTES == 8 && args.word_kind == FLOAT && args.out_bytes == 2)
+    if (is_whole() && args.out_bytes == WORD_BYTES)
+      store_vectors();
+    else if (WORD_BYTES == 8 && args.word_kind == FLOAT && args.out_bytes == 2)
       store_as<u16>([](Word word) { return double_to_half(as_double(word)); });
     else if (WORD_BYTES == 8 && args.word_kind == FLOAT && args.out_bytes == 4)
       store_as<float>([](Word word) { return float(as_double(word)); });

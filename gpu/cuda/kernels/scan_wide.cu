@@ -35,7 +35,9 @@ struct WideSum {
   }
 
   INLINE static Trap trap(double value) { return !isinf(value) ? FREE : value > 0 ? FIRST_TRAP : SECOND_TRAP; }
-  INLINE static double trapped(u32 trap, double) { return copysign(as_double(0x7ffull << 52), trap == FIRST_TRAP ? 1.0 : -1.0); }
+  INLINE static double trapped(u32 trap, double) {
+    return copysign(as_double(0x7ffull << 52), trap == FIRST_TRAP ? 1.0 : -1.0);
+  }
 };
 
 struct WideProduct {
@@ -43,7 +45,9 @@ struct WideProduct {
   INLINE static State identity() { return {1.0, 0}; }
   INLINE static State combine(State a, State b) { return normalise(a.fraction * b.fraction, a.exponent + b.exponent); }
   INLINE static Trap trap(double value) { return isinf(value) ? FIRST_TRAP : value == 0 ? SECOND_TRAP : FREE; }
-  INLINE static double trapped(u32 trap, double exact) { return copysign(as_double(trap == FIRST_TRAP ? 0x7ffull << 52 : 0), exact); }
+  INLINE static double trapped(u32 trap, double exact) {
+    return copysign(as_double(trap == FIRST_TRAP ? 0x7ffull << 52 : 0), exact);
+  }
 };
 
 // The low two bits: the first trap that the total fell into. The next two: traps among the items.

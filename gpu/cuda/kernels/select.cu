@@ -49,7 +49,8 @@ template <class Visit> INLINE void for_each_in_chunk(const SelectArgs& args, Vis
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) visit(batch[i], first + i * WARP + lane_id(), true);
   }
-  for (; first < stop; first += WARP) visit(keys[smaller(first + lane_id(), stop - 1)], first + lane_id(), first + lane_id() < stop);
+  for (; first < stop; first += WARP)
+    visit(keys[smaller(first + lane_id(), stop - 1)], first + lane_id(), first + lane_id() < stop);
 }
 
 KERNEL __launch_bounds__(THREADS) count_ranges(const SelectArgs args) {
@@ -79,8 +80,10 @@ KERNEL __launch_bounds__(THREADS) narrow_search(const SelectArgs args) {
   for (int i = 0; i < SHARE; ++i) {
     const u64 through = below + bins[i], start = search.split + (u64(threadIdx.x * SHARE + i) << args.shift);
     if (below < args.limit && args.limit <= through) {
-      if (through <= args.capacity) args.searches[blockIdx.x] = {start + (1ull << args.shift), through, ~0ull, true};
-      else args.searches[blockIdx.x] = {start, below, start, args.shift == 0};
+      if (through <= args.capacity)
+        args.searches[blockIdx.x] = {start + (1ull << args.shift), through, ~0ull, true};
+      else
+        args.searches[blockIdx.x] = {start, below, start, args.shift == 0};
     }
     below = through;
     bins[i] = 0;
@@ -107,7 +110,8 @@ KERNEL __launch_bounds__(THREADS) offset_chunks(const SelectArgs args) {
   Counts* counts = args.counts + blockIdx.x * (args.chunks + 1);
   const u32 share = (args.chunks + THREADS) / THREADS, first = threadIdx.x * share;
   Counts own = {0, 0};
-  for (u32 i = first; i < first + share && i < args.chunks; ++i) own = {own.below + counts[i].below, own.fillers + counts[i].fillers};
+  for (u32 i = first; i < first + share && i < args.chunks; ++i)
+    own = {own.below + counts[i].below, own.fillers + counts[i].fillers};
   Counts before = {sum_of_earlier_threads(own.below), sum_of_earlier_threads(own.fillers)};
   for (u32 i = first; i < first + share && i <= args.chunks; ++i) {
     own = i < args.chunks ? counts[i] : Counts{0, 0};

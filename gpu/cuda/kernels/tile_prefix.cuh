@@ -58,19 +58,24 @@ template <class Op> struct Tree {
     for (int i = 0; i < PIECES; ++i) target[i] = READY | pieces.piece[i];
   }
 
-  INLINE State fold_elders(int level, u32 index) const {
-    Pieces<State> pieces{Op::identity()};
-    if (lane_id() < index % WARP) {
-      const volatile u64* source = node(level, index - index % WARP + lane_id());
-      for (u64 ready = 0; !ready;) {
-        ready = READY;
+  INLINE static bool read(const volatile u64* node, Pieces<State>& pieces) {
+    u64 ready = READY;
 #pragma unroll
-        for (int i = 0; i < PIECES; ++i) {
-          const u64 word = source[i];
-          pieces.piece[i] = u32(word);
-          ready &= word;
-        }
-      }
+    for (int i = 0; i < PIECES; ++i) {
+      const u64 word = node[i];
+      pieces.piece[i] = u32(word);
+      ready &= word;
+    }
+    return ready;
+  }
+
+  INLINE State fold_elders(int level, u32 index) const {
+    constexpr int PAUSE_NANOSECONDS = 100;  // hundreds of blocks poll the same few nodes
+    Pieces<State> pieces{Op::identity()};
+    const int elders = index % WARP;
+    if (lane_id() < elders) {
+      const volatile u64* source = node(level, index - elders + lane_id());
+      while (!read(source, pieces)) __nanosleep(PAUSE_NANOSECONDS);
     }
     return from_lane(warp_scan<Op>(pieces.state), WARP - 1);
   }

@@ -1,0 +1,80 @@
+"""A small workload that launches every specialisation of every kernel, for compute-sanitizer."""
+
+import mmap
+from itertools import pairwise, product
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpu.backend import Run
+from gpu.cuda import cache, layout
+from gpu.cuda.backend import CudaBackend
+from gpu.cuda.card import Card
+from gpu.cuda.units import units
+from gpu.tasks import Scan, Sort, SortKey
+from tests.support import data, reference
+from tests.support.reference import assert_same_bits, assert_same_values
+from tests.support.server import KERNEL_CACHE
+
+TARGET = 4 << 20
+COUNT = 33_001
+EDGES = np.array([0, 0, 5, 700, 701, 12_000, 12_000, 12_040, COUNT])
+
+
+def exercise(driver, compiler):
+    """Returns the kernels that were never launched."""
+    # Small thresholds, so that a few tiles take several launches and wide keys are repaired.
+    driver.tuning = replace(driver.tuning, tiles_per_launch=3, repairs_from=1 << 14)
+    wanted = units(driver.tuning)
+    card = Card(driver, wanted, cache.build(wanted, compiler, KERNEL_CACHE), debug_sync=True)
+    unused, launch = set(card._kernels), card.launch
+    card.launch = lambda name, *args, **more: (
+        unused.discard((name, more.get("variant", ()))) or launch(name, *args, **more)
+    )
+    arena = mmap.mmap(-1, 2 * TARGET)
+    backend = CudaBackend(card, arena)
+
+    def run(kind, *arrays, ragged=False, **fields):
+        rows = {"shape": (COUNT,), "ragged_rows": EDGES.size - 1 if ragged else None}
+        task = kind(columns=tuple(x.dtype.str for x in arrays), **rows | fields)
+        arena[: task.input_bytes] = b"".join(x.tobytes() for x in arrays) + EDGES.tobytes() * ragged
+        block = driver.allocate(layout.of(task, driver.tuning).size)  # not rounded up, so an overrun shows
+        backend.run(task, Run(0, TARGET, block, lambda stage: None))
+        driver.release(block)
+        return np.frombuffer(arena, task.results[-1], task.result_count, task.output_offsets(TARGET)[-1]).copy()
+
+    by_first = {"keys": (SortKey(0),)}
+    for dtype in ("u1", "i2", "i4", "i8", "f2", "f4", "f8"):
+        x, values = data.make(dtype, COUNT), data.make("i8", COUNT, seed=1)
+        order = reference.argsort(x)
+        assert_same_bits(run(Sort, x, returned=(0,), **by_first), x[order])
+        assert_same_bits(run(Sort, x, values, returned=(0, 1), **by_first), values[order])
+        assert_same_bits(run(Sort, x, returned=(), indices=True, limit=9, **by_first), order[:9])
+        within_rows = np.concatenate([reference.argsort(x[start:stop]) for start, stop in pairwise(EDGES)])
+        assert_same_bits(run(Sort, x, ragged=True, returned=(), indices=True, **by_first), within_rows)
+    x = data.make(">i8", COUNT)
+    assert_same_bits(run(Sort, x, returned=(), indices=True, **by_first), reference.argsort(x))
+    assert_same_bits(run(Sort, x, x.astype("i2"), returned=(1,), **by_first), np.sort(x).astype("i2"))
+    columns = run(Sort, x, shape=(61, 541), axis=0, returned=(0,), **by_first)
+    assert_same_bits(columns, np.sort(x.reshape(61, 541), axis=0).ravel())
+
+    scans = [("i4", "sum"), ("i8", "prod"), ("f8", "prod"), ("f4", "sum"), ("f8", "sum")]
+    for (dtype, op), ragged in product([*scans, *product(("i4", "i8", "f4", "f8"), ["max"])], (False, True)):
+        x = data.make(dtype, COUNT, "small")
+        if (dtype, op) == ("f8", "sum"):
+            x[-9] = np.inf
+        if (dtype, op) == ("f8", "prod"):
+            x = np.copysign(1, x)
+        rows = pairwise(EDGES if ragged else (0, COUNT))
+        expected = np.concatenate([reference.scan(x[start:stop], op, overflow="wrap") for start, stop in rows])
+        assert_same_values(run(Scan, x, ragged=ragged, op=op, out_dtype=expected.dtype.str, wrap=True), expected)
+    return unused
+
+
+if __name__ == "__main__":
+    from gpu.cuda.compiler import Nvrtc
+    from gpu.cuda.driver import CudaDriver
+
+    real = CudaDriver()
+    assert not exercise(real, Nvrtc(real.tuning.arch))
+    print("every kernel ran")
