@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from mmap import PAGESIZE
 from typing import Self
 
 from starlette.requests import Request
@@ -117,7 +118,8 @@ class Body:
         with lease:
             end = await self.fill(lease)
             while await self.peek(1) and (most is None or end <= most):
-                await arena.grow(lease, end + max(end // 4, MIB // 4))
+                wanted = end + max(end // 4, MIB // 4)
+                await arena.grow(lease, min(wanted, max(end + 1, end + arena.limit - arena.used_bytes - PAGESIZE)))
                 end = await self.read_into(lease, end, lease.size)
             arena.shrink(lease, end)
             return InMemory(lease)

@@ -45,8 +45,8 @@ class Endpoints:
             content = await runtime.datasets.content(dataset)
             held.callback(content.release)
             source = Stored(content, dataset.media_type)
-            if raw.dtype is None:
-                stored = dataset.raw_layout
+            stored = dataset.raw_layout
+            if raw.dtype in (None, stored.dtype):
                 raw = RawLayout(stored.dtype, raw.shape or stored.shape, raw.value_dtype or stored.value_dtype)
         elif options.path is not None:
             await body.check_empty("path")

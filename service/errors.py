@@ -21,6 +21,7 @@ STATUSES = {
     "unsupported_type": 422,
     "ambiguous_input": 422,
     "overflow": 422,
+    "quota_exceeded": 429,
     "worker_crashed": 500,
     "internal": 500,
     "queue_full": 503,
@@ -41,7 +42,7 @@ class Problem(Exception):
         self.detail = detail
         self.fields = fields
         self.headers: dict[str, str] = {}
-        if self.status == 503 or fields.get("retryable"):
+        if self.status in (429, 503) or fields.get("retryable"):
             self.headers["Retry-After"] = "1"
         if self.status == 401:
             self.headers["WWW-Authenticate"] = "Bearer"

@@ -12,7 +12,7 @@ from service.content import InMemory
 from service.errors import Problem, out_of_memory
 from service.formats import codec, helper, json_reader, media, npy
 from service.formats.media import Format
-from service.formats.schema import Schema
+from service.formats.schema import Schema, check_length
 from service.options import Options
 from service.runtime import Runtime
 from service.sources import RawLayout, Source
@@ -109,14 +109,14 @@ class Intake:
         data = self._held.enter_context(await self._source.read_rest(self._arena))
         schema = self._raw.schema(data.size)
         assert schema is not None
-        _check_length(schema, data.size)
+        check_length(schema, data.size)
         return _Found(schema, "raw", partial(self._with_room, data=data))
 
     def _packed(self, schema: Schema, format: Format, header_bytes: int) -> _Found:
         """The bytes are the columns themselves, so the whole job's room is taken before they are read."""
         source = self._source
         if source.size is not None:
-            _check_length(schema, source.size - header_bytes)
+            check_length(schema, source.size - header_bytes)
 
         async def load(work: Work) -> Admitted:
             if data := source.in_place():
@@ -125,7 +125,7 @@ class Intake:
             received = await source.fill(job.data.lease)
             if await source.peek(1):
                 raise Problem("malformed_input", f"The body goes on after its {schema.count:,} items. Check its shape.")
-            _check_length(schema, received)
+            check_length(schema, received)
             return job
 
         return _Found(schema, format, load)
@@ -186,12 +186,3 @@ class Intake:
 def _check_size(format: Format | None, size: int) -> None:
     if format == "json" and size > json_reader.MAX_BYTES:
         raise Problem("too_large", f"JSON is limited to {json_reader.MAX_BYTES:,} bytes. Send .npy or raw bytes.")
-
-
-def _check_length(schema: Schema, size: int) -> None:
-    if size != schema.size:
-        raise Problem(
-            "malformed_input",
-            f"The data has {size:,} bytes of items, but {schema.count:,} items of {schema.item_bytes} bytes "
-            f"take {schema.size:,}. Check its type and shape, and that it is whole.",
-        )

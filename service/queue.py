@@ -1,6 +1,7 @@
 """The bounded line of jobs into the one worker."""
 
 import asyncio
+import time
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from gpu import messages as m
+from gpu.channel import SPIN_SECONDS
 from gpu.tasks import Task
 from service.errors import Problem
 from service.holding import Held
@@ -69,8 +71,12 @@ class JobQueue:
         ticket = self._waiting[job.id] = _Ticket(job, held, asyncio.get_running_loop().create_future())
         self._dispatch()
         try:
+            until = time.perf_counter() + SPIN_SECONDS
+            while self.depth == 1 and not ticket.answer.done() and time.perf_counter() < until:  # noqa: ASYNC110
+                await asyncio.sleep(0)
             return await ticket.answer
         except asyncio.CancelledError:
+            ticket.answer.cancel()
             if self._waiting.pop(job.id, None):
                 ticket.close(None)
             elif self._worker:

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import logging
+import resource
 import socket
 import sys
 import time
@@ -91,6 +92,9 @@ def _parse_settings(arguments: list[str]) -> Settings:
 
 def serve(arguments: list[str]) -> int:
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    # Every connection takes a descriptor, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         server = _Server(Runtime(_parse_settings(arguments)))
         gc.freeze()  # a full collection over all that was imported would stall the probes

@@ -3,6 +3,7 @@ import inspect
 import pickle
 import threading
 import time
+from contextlib import suppress
 from math import inf
 
 import numpy as np
@@ -101,6 +102,8 @@ def test_views(client):
 
 def test_lists_and_tables(client):
     assert client.sort([3, None, np.int8(1)], nulls="first") == [None, 1, 3]
+    assert client.sort([[inf, 1.0], [-inf]]) == [[1.0, inf], [-inf]]
+    assert client.sort([["NaN"], ["a"]]) == [["NaN"], ["a"]]
     assert client.sort(["b", "a"], output="both") == (["a", "b"], [1, 0])
     assert client.sort({"k": [2, 1], "v": ["x", "y"]}, by="k") == {"k": [1, 2], "v": ["y", "x"]}
     table = client.sort({"file": np.array([2, 1]), "v": np.array([0.5, 1.5])}, by="file")
@@ -201,6 +204,18 @@ def test_cancelling_cleans_up_and_the_loop_stays_free(start, size):
 
     asyncio.run(scenario())
     server.wait_idle()
+
+
+def test_cancelling_at_any_moment_leaves_nothing(plain):
+    async def scenario():
+        async with sortyard.AsyncClient(plain.url) as client:
+            for milliseconds in range(2, 120, 6):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(client.sort(LARGE), milliseconds / 1000)
+                assert await client.datasets() == []
+
+    asyncio.run(scenario())
+    plain.wait_idle()
 
 
 def test_a_time_out_is_not_retried(connect, start):

@@ -74,6 +74,8 @@ def test_datasets_outlive_private_servers(run):
 def test_exit_codes_tell_the_failures_apart(run, plain, start, tmp_path):
     assert "items" in run("sort x.npy -o out.npy", code=3, host_memory_limit="1MiB")
     assert "JSON" in run("sort - -o out.npy", b"[1,", code=2, url=plain.url)
+    assert "JSON list" in run("sort - --dtype int32", b"[3,1,2]\n", code=2, url=plain.url)
+    run("status --url http://127.0.0.1:99999", code=2)
     assert "missing.npy" in run("sort missing.npy", code=2)
     for line in ("sort x.npy --colour red", "sort", "sort x.npy -o no/such.npy", "sort x.npy -o out.csv", "frobnicate"):
         run(line, code=2)

@@ -247,3 +247,35 @@ def test_format_1_opens_and_a_newer_one_does_not(start, tmp_path):
     with closing(sqlite3.connect(state / "catalogue.sqlite")) as catalogue:
         catalogue.execute("PRAGMA user_version = 1000")
     assert "newer" in refusal_to_start(state_dir=state) and len(files(server)) == 2
+
+
+@either_kind
+def test_a_part_that_fails_leaves_accepted_bytes_alone(plain, durable):
+    dataset = create(plain, size=len(BODY), durable=durable)
+    put(plain, dataset, 4, len(BODY))
+    assert plain.http.put(f"/v1/datasets/{dataset['id']}?offset=4", content=iter([bytes(len(BODY))])).status_code == 422
+    plain.open_request(
+        f"/v1/datasets/{dataset['id']}?offset=4", len(BODY) - 4, body=bytes(5_000_000), method="PUT"
+    ).close()
+    assert put(plain, dataset, 0, 4).json()["state"] == "ready"
+    assert fetch(plain, dataset).content == BODY
+
+
+def test_raw_datasets_are_what_they_say(plain):
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    problem(plain.post("datasets", "[3,1,20]", form, dtype="int32"), 422, "ambiguous_input")
+    problem(plain.post("datasets", bytes(24), dtype="int32", shape=100), 400, "malformed_input")
+    pairs = create(plain, bytes([9, 8, 7, 1, 2, 3]), dtype="uint8", value_dtype="uint8")["id"]
+    assert plain.post("sort", b"", dataset=pairs, dtype="uint8").content == bytes([7, 8, 9, 3, 2, 1])
+
+
+def test_open_uploads_are_bounded(start):
+    server = start()
+    opened = [create(server, size=1) for _ in range(256)]
+    assert problem(server.post("datasets", b"", size=1), 429, "quota_exceeded")
+    put(server, opened[0], 0, 1)
+    assert create(server, size=1)
+
+
+def test_a_chunked_body_may_nearly_fill_the_budget(start):
+    assert create(start(host_memory_limit="16MiB"), iter([bytes(1 << 20)] * 15), durable="false")["bytes"] == 15 << 20

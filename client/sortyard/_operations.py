@@ -86,7 +86,7 @@ def delete(dataset: Dataset | str) -> Operation[None]:
 def _discard(dataset: Dataset) -> Operation[None]:
     """One try: what is left behind expires by itself."""
     with suppress(Error):
-        yield Call("DELETE", _path(dataset))
+        yield Call("DELETE", _path(dataset), cleaned_up=True)
 
 
 def plan(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Plan]:
@@ -115,7 +115,9 @@ def _upload(payload: Payload, query: dict[str, str]) -> Operation[Dataset]:
 
 def _upload_parts(payload: Payload, query: dict[str, str]) -> Operation[Dataset]:
     # An upload that was opened twice only expires.
-    opening = Call("POST", "/v1/datasets", query | {"size": str(payload.size)}, Payload([], payload.media_type))
+    opening = Call(
+        "POST", "/v1/datasets", query | {"size": str(payload.size)}, Payload([], payload.media_type), cleaned_up=True
+    )
     dataset = dataset_from((yield from _ask(opening)).json())
     try:
         yield Bulk(lambda transfer: transfer.upload(dataset.id, payload))
@@ -197,24 +199,21 @@ def _refuse_if_hopeless(route: str, payload: Payload, query: dict[str, str]) -> 
 def _job_in_parts(route: str, payload: Payload, query: dict[str, str], stays: bool) -> Operation[Answer]:
     # If this process dies, the server forgets its scratch datasets after this long.
     scratch = {"durable": "false", "ttl": f"{300 + payload.size / _SLOWEST_BYTES_PER_SECOND:.0f}"}
+    made: list[Dataset] = []
     try:
-        source = yield from _upload_parts(payload, scratch)
-    except NotFound as error:
-        raise _WrongReplica from error
-    try:
-        query = query | {"dataset": source.id}
+        made.append((yield from _upload_parts(payload, scratch)))
+        query = query | {"dataset": made[0].id}
         if stays:
             return (yield from _ask(Call("POST", f"/v1/{route}", query, repeatable=False)))
-        stored = yield from _ask(Call("POST", f"/v1/{route}", query | scratch | {"store": "true"}))
-    except NotFound as error:
-        raise _WrongReplica if source.id in error.detail else error from None
-    finally:
-        yield from _discard(source)
-    result = dataset_from(stored.json())
-    try:
+        stored = yield from _ask(Call("POST", f"/v1/{route}", query | scratch | {"store": "true"}, cleaned_up=True))
+        made.append(result := dataset_from(stored.json()))
+        yield from _discard(made.pop(0))
         answer: Answer = yield Bulk(lambda transfer: transfer.download(result.id, result.bytes))
+        return answer
     except NotFound as error:
+        if made and made[-1].id not in error.detail:
+            raise
         raise _WrongReplica from error
     finally:
-        yield from _discard(result)
-    return answer
+        for dataset in made:
+            yield from _discard(dataset)

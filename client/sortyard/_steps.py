@@ -5,6 +5,7 @@ import ssl
 import time
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ from sortyard._wire import Answer, Payload
 
 T = TypeVar("T")
 
+_GRACE_SECONDS = 1.0
+
 
 @dataclass
 class Call:
@@ -25,6 +28,8 @@ class Call:
     query: dict[str, str] = field(default_factory=dict)
     payload: Payload | None = None
     repeatable: bool = True  # harmless if the server got it already
+    # It makes or deletes a dataset, so a cancelled operation lets it end, and deletes what it made.
+    cleaned_up: bool = False
 
 
 @dataclass
@@ -55,8 +60,10 @@ def locate(url: str, api_key: str | None, timeout: float | None) -> Server:
         parsed = httpx.URL(url)
     except httpx.InvalidURL as error:
         raise ValueError(f"{url!r} is not a URL: {error}") from None
-    if parsed.scheme not in ("http", "https") or not parsed.host:
+    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
         raise ValueError(f"{url!r} is not an http or https URL")
+    if api_key and not (api_key.isascii() and api_key.strip().isprintable()):
+        raise ValueError("an API key is printable ASCII")
     headers = {"authorization": f"Bearer {api_key.strip()}"} if api_key else {}
     return Server(url, headers, timeout, ssl.create_default_context() if parsed.scheme == "https" else None)
 
@@ -146,6 +153,20 @@ class AsyncDriver:
             return await asyncio.to_thread(step.run) if step.slow else step.run()
         if isinstance(step, Bulk):
             return await self._transfer(step)
+        if not step.cleaned_up:
+            return await self._call(step)
+        call = asyncio.ensure_future(self._call(step))
+        try:
+            return await asyncio.shield(call)
+        except asyncio.CancelledError:
+            # A long job is simply dropped; the server then stores nothing.
+            await asyncio.wait([call], timeout=_GRACE_SECONDS)
+            if not call.cancel() and not call.exception() and (made := call.result().headers.get("location")):
+                with suppress(Error):
+                    await self._call(Call("DELETE", f"/v1/datasets/{made.rpartition('/')[2]}"))
+            raise
+
+    async def _call(self, step: Call) -> Answer:
         try:
             return _answer(await self.http.request(**_request(self.server, step)))
         except httpx.TransportError as error:

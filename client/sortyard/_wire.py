@@ -12,6 +12,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from sortyard._errors import ServerError
+
 JSON, NPY, NPZ, RAW = "application/json", "application/x-npy", "application/x-npz", "application/octet-stream"
 
 LONGEST_NPY_HEADER = 10_012
@@ -41,7 +43,10 @@ class Answer:
     body: NDArray[np.uint8]
 
     def json(self) -> Any:
-        return json.loads(self.body.tobytes())
+        try:
+            return json.loads(self.body.tobytes())
+        except ValueError:
+            raise ServerError("The answer is not JSON. Is that URL a Sortyard server?", self.status) from None
 
 
 def query(options: Mapping[str, Any]) -> dict[str, str]:
@@ -109,13 +114,29 @@ def read_npy_header(head: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], 
     return *(npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0)(file), file.tell()
 
 
+def _with_floats(value: Any) -> Any:
+    """JSON spells these three in quotes. As on the server, they are numbers in a column with no other text."""
+    if isinstance(value, dict):
+        return {name: _with_floats(column) for name, column in value.items()}
+    if not isinstance(value, list):
+        return value
+    rows = [value]
+    while any(row and isinstance(row[0], list) for row in rows):
+        rows = [inner for row in rows for inner in row]
+    texts = {item for row in rows if str in set(map(type, row)) for item in row if type(item) is str}
+    if texts and texts <= {"NaN", "Infinity", "-Infinity"}:
+        for row in rows:
+            row[:] = [float(item) if type(item) is str else item for item in row]
+    return value
+
+
 def decode(answer: Answer) -> Any:
     body, headers = answer.body, answer.headers
     if body[:6].tobytes() == npy_format.MAGIC_PREFIX and "sortyard-dtype" not in headers:
         shape, fortran, dtype, start = read_npy_header(body[:LONGEST_NPY_HEADER].tobytes())
         return np.ndarray(shape, dtype, body, start, order="F" if fortran else "C")
     if headers.get("content-type") == JSON:
-        return answer.json()
+        return _with_floats(answer.json())
     if headers.get("content-type") == NPZ:
         return dict(np.load(io.BytesIO(body.data)))
     if "sortyard-dtype" not in headers:

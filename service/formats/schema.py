@@ -120,3 +120,12 @@ def check_dtype(dtype: np.dtype[Any]) -> str:
 def is_valid_shape(shape: tuple[int, ...]) -> bool:
     """NumPy must be able to make the array even if it is empty."""
     return len(shape) <= MAX_RANK and min(shape, default=0) >= 0 and prod(filter(None, shape)) < 2**59
+
+
+def check_length(schema: Schema, size: int) -> None:
+    if size != schema.size:
+        raise Problem(
+            "malformed_input",
+            f"The data has {size:,} bytes of items, but {schema.count:,} items of {schema.item_bytes} bytes "
+            f"take {schema.size:,}. Check its type and shape, and that it is whole.",
+        )

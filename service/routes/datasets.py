@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from service.body import Body
 from service.errors import Problem
 from service.formats import media
+from service.formats.schema import check_length
 from service.openapi import BINARY, DATA, describe
 from service.options import DatasetOptions, PartOptions, Query, parse_query
 from service.responses import ContentResponse, created
@@ -33,6 +34,11 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
             format = media.declared_format(body.media_type, raw.dtype is not None)
             record = new_record(request.scope["owner"], options.size or 0, format, raw)
             uploads = Uploads(runtime.datasets, runtime.arena, body)
+            size = body.size if options.size is None else options.size
+            if format == "raw" and options.size is None:
+                media.check_really_raw(await body.peek(media.SNIFF_BYTES), body.media_type)
+            if format == "raw" and size is not None and (schema := raw.schema(size)):
+                check_length(schema, size)
             if options.size is None:
                 dataset = await uploads.whole(record, options.durable, options.ttl)
             else:
@@ -71,7 +77,11 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
         dataset = find(request, id)
         headers = {"content-type": dataset.media_type or media.MEDIA_TYPES["raw"], "accept-ranges": "bytes"}
         headers["etag"] = f'"{id}"'
-        if dataset.record.format == "raw" and (schema := dataset.raw_layout.schema(dataset.record.bytes)):
+        if (
+            dataset.record.format == "raw"
+            and (schema := dataset.raw_layout.schema(dataset.record.bytes))
+            and schema.size == dataset.record.bytes
+        ):
             headers |= media.raw_headers(schema)
         with await runtime.datasets.content(dataset) as content:
             part = None

@@ -48,6 +48,10 @@ class DataRoot:
             try:
                 _write_draft(folder, draft, data)
                 if overwrite:
+                    with suppress(FileNotFoundError):
+                        os.chmod(
+                            draft, os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode & 0o777, dir_fd=folder
+                        )
                     os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
                 else:
                     os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # fails if the name was taken since

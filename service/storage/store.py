@@ -19,6 +19,9 @@ from service.storage.state import StateFolder
 
 log = logging.getLogger("sortyard")
 
+# Each durable upload holds a file open until it is complete.
+_MOST_OPEN_FILES = 256
+
 
 def _not_found(id: str) -> Problem:
     return Problem("not_found", f"There is no dataset {quote(id)}. It may have expired: upload it again.")
@@ -29,6 +32,8 @@ class DatasetStore:
         self._disk = DiskBudget(settings.disk_limit)
         self._datasets: dict[str, Dataset] = {}
         self._folder: StateFolder | None = None
+        self._open_files = 0
+        self._unremoved: list[str] = []  # deleted, but a full disk has kept the catalogue from saying so
         try:
             self._folder = StateFolder(settings.state_dir)
         except OSError as error:
@@ -57,10 +62,13 @@ class DatasetStore:
     @asynccontextmanager
     async def creating(self, record: Record, durable: bool, ttl: float | None) -> AsyncIterator[Dataset]:
         """The dataset is listed if the block ends well; otherwise nothing of it is left."""
+        if durable and self._open_files >= _MOST_OPEN_FILES:
+            raise Problem("quota_exceeded", f"{_MOST_OPEN_FILES} durable uploads are open. Finish or delete some.")
         dataset = Dataset(record, durable, ttl)
         try:
             if durable:
                 dataset.upload = OnDisk(await asyncio.to_thread(self._state.begin, record.id))
+                self._open_files += 1
             yield dataset
         except BaseException:
             await to_its_end(self._discard(dataset))
@@ -117,7 +125,11 @@ class DatasetStore:
         if not dataset.deleted:
             # A file that an earlier process wrote is checked once, on first use.
             dataset.verified = dataset.verified or asyncio.ensure_future(asyncio.to_thread(self._state.verify, record))
-            await to_its_end(dataset.verified)
+            try:
+                await to_its_end(dataset.verified)
+            except OSError:
+                dataset.verified = None  # that says nothing about the file
+                raise
         if dataset.deleted:
             raise _not_found(record.id)
         return OnDisk(self._state.open(record.id))
@@ -129,6 +141,9 @@ class DatasetStore:
     async def delete_expired(self) -> None:
         for dataset in [dataset for dataset in self._datasets.values() if dataset.expired]:
             await self.delete(dataset)
+        again, self._unremoved = self._unremoved, []
+        for id in again:
+            await self._remove_files(id)
 
     def close(self) -> None:
         if self._folder:
@@ -144,9 +159,21 @@ class DatasetStore:
         if file := dataset.upload:
             await in_thread(partial(self._state.commit, record, file.descriptor), file)
             self._disk.used_bytes -= dataset.disk_bytes - record.bytes
-            dataset.disk_bytes, dataset.upload, dataset.verified = record.bytes, None, dataset.sealing
-            file.release()
+            dataset.disk_bytes, dataset.verified = record.bytes, dataset.sealing
+            self._close_upload(dataset)
         dataset.ready = True
+
+    def _close_upload(self, dataset: Dataset) -> None:
+        if dataset.upload:
+            dataset.upload.release()
+            dataset.upload = None
+            self._open_files -= 1
+
+    async def _remove_files(self, id: str) -> None:
+        try:
+            await asyncio.to_thread(self._state.remove, id)
+        except Problem:
+            self._unremoved.append(id)
 
     async def _discard(self, dataset: Dataset) -> None:
         dataset.deleted = True
@@ -158,8 +185,8 @@ class DatasetStore:
         # A commit that is under way would otherwise list it again.
         if dataset.sealing and not dataset.writers:
             await asyncio.wait([dataset.sealing])
-        if dataset.upload:
-            dataset.upload.release()
-            dataset.upload = None
-        await asyncio.to_thread(self._folder.remove, dataset.record.id)
-        self._disk.used_bytes -= dataset.disk_bytes
+        self._close_upload(dataset)
+        try:
+            await self._remove_files(dataset.record.id)
+        finally:
+            self._disk.used_bytes -= dataset.disk_bytes

@@ -51,11 +51,13 @@ class Uploads:
     async def part(self, dataset: Dataset, offset: int) -> None:
         size = dataset.record.bytes
         _check_end(offset + (self._body.size or 0), size)
-        if dataset.ready or dataset.sealing:
-            if not dataset.ready:
-                await self._store.seal(dataset)
+        if dataset.sealing and not dataset.ready:
+            await self._store.seal(dataset)
+        if dataset.ready:
             await self._check_repeat(dataset, offset)
             return
+        if dataset.deleted:
+            raise _deleted()
         writing: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         dataset.writers.add(writing)
         try:
@@ -65,23 +67,27 @@ class Uploads:
             writing.set_result(None)
             dataset.await_more()
         if dataset.deleted:
-            raise Problem("not_found", "The dataset was deleted while this part arrived. Upload it again.")
+            raise _deleted()
         if dataset.received.size == size:
             await self._store.seal(dataset)
 
     async def _write(self, dataset: Dataset, position: int) -> int:
-        size = dataset.record.bytes
-        if dataset.memory:
-            with dataset.memory.retain() as memory:
-                position = await self._body.read_into(memory.lease, position, size)
-            _check_end(position + len(await self._body.peek(1)), size)
-            return position
-        assert dataset.upload is not None
-        with dataset.upload.retain() as file:
-            async with aclosing(self._pieces(_STAGING_BYTES)) as pieces:
+        """Bytes that have been accepted are never written over, so a part that fails costs nothing."""
+        content, size = dataset.memory or dataset.upload, self._body.size
+        assert content is not None
+        with content.retain():
+            is_new = size and dataset.received.gaps(position, position + size) == [(position, position + size)]
+            if isinstance(content, InMemory) and size and is_new:
+                return await self._body.read_into(content.lease, position, position + size)
+            async with aclosing(self._pieces(_STAGING_BYTES if dataset.durable else _COMPARED_BYTES)) as pieces:
                 async for piece in pieces:
-                    _check_end(position + piece.size, size)
-                    await self._store.write(file, piece, position)
+                    _check_end(position + piece.size, dataset.record.bytes)
+                    for start, stop in dataset.received.gaps(position, position + piece.size):
+                        with InMemory(piece.lease, start - position, stop - position) as new:
+                            if isinstance(content, InMemory):
+                                content.view[start:stop] = new.view
+                            else:
+                                await self._store.write(content, new, start)
                     position += piece.size
         return position
 
@@ -101,6 +107,10 @@ class Uploads:
             while end := await self._body.read_into(staging, 0, size):
                 with InMemory(staging, 0, end) as piece:
                     yield piece
+
+
+def _deleted() -> Problem:
+    return Problem("not_found", "The dataset was deleted while this part arrived. Upload it again.")
 
 
 def _check_end(end: int, size: int) -> None:

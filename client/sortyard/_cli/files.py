@@ -16,6 +16,8 @@ import numpy as np
 from sortyard import _wire
 from sortyard._cli.arguments import UsageError
 
+_UNSURE = "application/x-www-form-urlencoded"
+STANDARD_OUTPUT = (None, "-", "/dev/stdout", "/dev/fd/1")
 _FORMATS = {".json": "json", ".npy": "npy", ".npz": "npz", ".raw": "raw", ".bin": "raw"}
 _FOREIGN = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".arrows", ".feather")
 
@@ -28,10 +30,12 @@ def format_of(name: str) -> str | None:
 
 
 def read(name: str, options: dict[str, Any]) -> _wire.Payload:
-    media_type = _wire.JSON if format_of(name) == "json" else _wire.RAW
+    # Under curl's default type the server refuses a JSON list that dtype would make raw bytes.
+    by_name = {"json": _wire.JSON, None: _UNSURE if "dtype" in options else _wire.RAW}
+    media_type = by_name.get(format_of(name), _wire.RAW)
     with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
         view = _map(file)
-    return _wire.Payload([view], media_type, _layout(view, options) if media_type == _wire.RAW else {})
+    return _wire.Payload([view], media_type, {} if media_type == _wire.JSON else _layout(view, options))
 
 
 def _map(file: BinaryIO) -> memoryview:
@@ -60,7 +64,7 @@ def _layout(view: memoryview, options: dict[str, Any]) -> dict[str, Any]:
 
 def check_writable(name: str | None) -> None:
     """Before the job, so that a typing slip does not cost its result."""
-    if name not in (None, "-") and (Path(name).is_dir() or not Path(name).resolve().parent.is_dir()):
+    if name and name not in STANDARD_OUTPUT and (Path(name).is_dir() or not Path(name).resolve().parent.is_dir()):
         raise UsageError(f"cannot write {name}: it is a folder, or its folder does not exist")
 
 
@@ -70,7 +74,7 @@ def write(name: str | None, answer: _wire.Answer) -> None:
         b"\n" if answer.headers.get("content-type") == _wire.JSON and "accept-ranges" not in answer.headers else b""
     )
     pieces = [answer.body.data, memoryview(ending)]
-    if name is None or name == "-":
+    if name is None or name in STANDARD_OUTPUT:
         sys.stdout.buffer.writelines(pieces)
         sys.stdout.buffer.flush()
         return

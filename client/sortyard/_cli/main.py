@@ -15,7 +15,11 @@ from sortyard._cli.private import server_is_installed
 from sortyard._cli.session import connected
 from sortyard._errors import Error, InvalidRequest, OutOfMemory, Unauthorized, Unavailable
 
-_EXIT_CODES = ((OutOfMemory, 3), (Unavailable | Unauthorized, 4), (InvalidRequest | UsageError | OSError, 2))
+_EXIT_CODES = (
+    (OutOfMemory, 3),
+    (Unavailable | Unauthorized, 4),
+    (InvalidRequest | UsageError | OSError | ValueError, 2),
+)
 
 
 def run(words: list[str]) -> int:
@@ -33,7 +37,7 @@ def run(words: list[str]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again at exit
         return 141
-    except (Error, UsageError, OSError) as error:
+    except (Error, UsageError, OSError, ValueError) as error:
         text = f"{error.filename or 'output'}: {error.strerror}" if isinstance(error, OSError) else str(error)
         print("sortyard:", *text.split(), file=sys.stderr)
         return next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), 1)
@@ -61,7 +65,7 @@ def _job(arguments: Namespace) -> None:
         raise UsageError("give one of -o, --out-path and --store")
     files.check_writable(target)
     if "format" not in options and not stays:
-        to_terminal = target in (None, "-") and sys.stdout.isatty()
+        to_terminal = target in files.STANDARD_OUTPUT and sys.stdout.isatty()
         options["format"] = "json" if to_terminal else files.format_of(target or "")
     payload = None if arguments.file is None else files.read(arguments.file, options)
     with connected(arguments) as driver:

@@ -17,16 +17,13 @@ def connected(arguments: Namespace) -> Iterator[Driver]:
     url, api_key, options = arguments.url, arguments.api_key, arguments.options
     with ExitStack() as stack:
         if not url:
-            if options.get("durable", "").lower() == "false":
+            if options.get("durable", "true").lower() != "true":
                 raise UsageError("a private server's memory ends with the command: give --url, or keep it durable")
             keeps_state = arguments.command == "datasets" or "dataset" in options or "store" in options
             url, api_key, warnings = stack.enter_context(private_server(keeps_state))
             for warning in warnings:
                 print(f"sortyard: {warning}", file=sys.stderr)
-        try:
-            server = locate(url, api_key, None)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
+        server = locate(url, api_key, None)
         driver = Driver(replace(server, progress=stack.enter_context(progress_bars())))
         stack.enter_context(driver.http)
         yield driver
