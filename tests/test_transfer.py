@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-import trustme
 
 import sortyard
 from tests.support.reference import assert_same_bits
@@ -129,6 +128,8 @@ def test_more_large_uploads_than_threads(start):
 
 
 def test_tls(start, tmp_path, monkeypatch):
+    import trustme  # here, so that hosts that run only the GPU tests need not have it
+
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
