@@ -42,7 +42,8 @@ class Budgets(NamedTuple):
         return self.device_need(work) <= self.device_bytes and work.host_bytes <= self.host_bytes
 
     def max_items(self, work: Work) -> int:
-        beyond_reach = max(self.device_bytes, self.host_bytes) + 1
+        # With a limit, longer rows can need less, so work that is too large is only ever shrunk.
+        beyond_reach = max(self.device_bytes, self.host_bytes) + 1 if self.fits(work) else work.data.count
         too_many = bisect_left(range(beyond_reach), True, key=lambda count: not self.fits(work.resized(count)))
         return max(0, too_many - 1)
 

@@ -77,6 +77,12 @@ def test_selection_takes_far_less_memory(server):
     assert server.backend == "cpu" or top["device_bytes"] < full["device_bytes"] / 3
 
 
+def test_max_items_is_below_a_size_that_does_not_fit(server):
+    limit = server.plan("sort", dtype="int32", shape=1, output="indices")["max_items"] // 3
+    plan = server.plan("sort", dtype="int32", shape=4 * limit - 4, limit=limit, output="indices")
+    assert plan["fits"] or plan["max_items"] < 4 * limit - 4
+
+
 def with_run(keys, length, random, at=None):
     """Some keys share all but their last byte, and come in falling order."""
     places = np.sort(random.choice(keys.size, length, replace=False))

@@ -103,6 +103,24 @@ def test_sorting_ragged_rows(server, dtype, lengths, pattern, order, output, lim
         assert_same_bits(got["indices"], positions)
 
 
+@given(shapes, st.sampled_from(["i2", "i4", "f8"]), st.integers(0, 1), st.sampled_from([2, 10**6]))
+def test_pairs_along_an_axis(server, shape, value_dtype, axis, limit):
+    keys, values = (
+        data.make(dtype, int(np.prod(shape)), seed=seed).reshape(shape)
+        for seed, dtype in enumerate(["i4", value_dtype])
+    )
+    order = np.argsort(keys, axis, kind="stable").take(range(min(limit, shape[axis])), axis)
+    options = {
+        "dtype": "i4",
+        "value_dtype": value_dtype,
+        "shape": ",".join(map(str, shape)),
+        "axis": axis,
+        "limit": limit,
+    }
+    expected = b"".join(np.take_along_axis(x, order, axis).tobytes() for x in (keys, values))
+    assert server.post("sort", keys.tobytes() + values.tobytes(), **options).content == expected
+
+
 @pytest.mark.parametrize("long_row", [np.arange(9000), np.arange(9000)[::-1] - 4000], ids=["sorted", "around zero"])
 def test_what_long_rows_allow_is_not_applied_to_short_ones(server, long_row):
     x = np.r_[long_row, 5, -(2**62), 2**62]

@@ -45,7 +45,7 @@ class SortJob:
         task, plan, card = self._task, self._plan, self._card
         scratch = self._block + plan.scratch
         if plan.carried is not None:
-            self._transfer.upload(plan.carried, self._payload.current)
+            self._transfer.upload_in_rows(plan.carried, self._payload)
         for done, key in enumerate(reversed(task.keys)):
             order = key_order(task.columns[key.column], key)
             self._transfer.upload_values(key.column, self._staging)

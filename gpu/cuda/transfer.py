@@ -60,11 +60,6 @@ class Transfer:
             self._stage = stage
             self._run.step(stage)
 
-    def upload(self, column: int, device: int) -> None:
-        """The column's bytes as they are."""
-        self.enter("copy_in")
-        self._arena.copy_in(device, self._sources[column], self._count * width(self._task.columns[column]))
-
     def upload_rows(self, device: int) -> Rows:
         task = self._task
         if task.ragged_rows is None:
@@ -76,7 +71,9 @@ class Transfer:
     def upload_in_rows(self, column: int, buffers: Buffers) -> None:
         """Into `buffers.current`, in the column's own byte order."""
         task = self._task
-        self.upload(column, buffers.spare if task.is_transposed else buffers.current)
+        self.enter("copy_in")
+        landing = buffers.spare if task.is_transposed else buffers.current
+        self._arena.copy_in(landing, self._sources[column], self._count * width(task.columns[column]))
         self.enter("compute")
         if task.is_transposed:
             lengths = list(task.shape)
