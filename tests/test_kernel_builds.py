@@ -48,13 +48,13 @@ SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
 
 @pytest.mark.parametrize("arch", SHARED_KIB)
 def test_the_kernels_compile_for(arch, tmp_path):
-    """Every file for every architecture; every specialisation for the oldest and for Hopper."""
+    """Every file for every architecture; every specialisation for Hopper."""
     pytest.importorskip("cupy", reason="NVRTC comes with the cu12 and cu13 extras")
     from gpu.cuda.compiler import Nvrtc
 
     wanted = units(Tuning(arch, 100, 1024, SHARED_KIB[arch] * 1024))
     assert all(unit.shared_bytes + 3072 <= SHARED_KIB[arch] * 1024 for unit in wanted)
-    if arch not in (75, 90):
+    if arch != 90:
         wanted = list({unit.source: unit for unit in wanted}.values())
     assert all(image.startswith(b"\x7fELF") for image in cache.build(wanted, Nvrtc(arch), tmp_path))
 

@@ -107,7 +107,7 @@ def test_totals_carry_through_every_level_of_tiles(server, reverse):
     assert_same_values(server.scan(x, reverse=reverse), np.cumsum(x[::step], dtype="i8")[::step])
 
 
-@pytest.mark.parametrize("where", [1, 4095, 4096, 32767, 32768, 69_999])
+@pytest.mark.parametrize("where", [1, 4095, 4096, 8192, 32767, 32768, 69_999])
 @pytest.mark.parametrize("exclusive", [False, True])
 def test_overflow_names_the_first_index(server, where, exclusive):
     x = np.zeros(70_000, "i8")

@@ -8,7 +8,7 @@ from functools import lru_cache
 from math import isqrt
 from typing import NamedTuple
 
-from gpu.cuda.tuning import BINS, SCAN_THREADS, Tuning
+from gpu.cuda.tuning import BINS, Tuning
 from gpu.memory.units import ceil_div, round_up
 from gpu.tasks import Scan, Sort, Task, width
 
@@ -158,7 +158,7 @@ def _selection(task: Sort, tuning: Tuning) -> Selection:
 @lru_cache(maxsize=1024)
 def of_scan(task: Scan, tuning: Tuning) -> ScanLayout:
     count, item_bytes, out_bytes = task.count, width(task.columns[0]), width(task.out_dtype)
-    tiles = ceil_div(count, SCAN_THREADS * tuning.scan_items(8))
+    tiles = ceil_div(count, min(map(tuning.scan_tile, (4, 8))))
     tree_bytes = 48 * sum((tiles >> 5 * level) + 1 for level in range(8))  # the widest state has six pieces
     if task.is_transposed:  # each buffer is then the other's spare
         item_bytes = out_bytes = max(item_bytes, out_bytes)

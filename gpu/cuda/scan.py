@@ -9,7 +9,6 @@ from gpu.arithmetic import arithmetic, integer_range
 from gpu.cuda import layout
 from gpu.cuda.card import Card
 from gpu.cuda.transfer import Buffers, Transfer
-from gpu.cuda.tuning import SCAN_THREADS
 from gpu.errors import Overflow
 from gpu.memory.units import ceil_div
 from gpu.tasks import Scan
@@ -70,7 +69,7 @@ def scan(task: Scan, card: Card, transfer: Transfer, block: int) -> None:
 
     rows = transfer.upload_rows(block + plan.boundaries)
     heads = block + plan.heads if rows.offsets else 0
-    tiles = ceil_div(count, SCAN_THREADS * card.tuning.scan_items(recipe.word_bytes))
+    tiles = ceil_div(count, card.tuning.scan_tile(recipe.word_bytes))
     words = (items, nulls, out, count, rows.length, heads, *recipe.words, report, tree, tree + plan.tree_bytes)
 
     def launch(kernel: str) -> None:

@@ -5,7 +5,6 @@ from msgspec import Struct
 from gpu.memory.units import KIB
 
 BINS = 256
-SCAN_THREADS = 256
 REPAIR_THREADS, REPAIR_ITEMS = 256, 8
 
 # Larger tiles mean longer runs in each store; these are the largest that 64 registers hold.
@@ -60,8 +59,15 @@ class Tuning(Struct, frozen=True, cache_hash=True):
     def scan_items(self, word_bytes: int) -> int:
         return _SCAN_BYTES_PER_THREAD // word_bytes
 
+    def scan_threads(self, word_bytes: int) -> int:
+        """Larger tiles wait less for one another, where three of them fit a multiprocessor."""
+        return self.threads if word_bytes == 8 and self.max_shared_bytes >= 224 * KIB else 256
+
+    def scan_tile(self, word_bytes: int) -> int:
+        return self.scan_threads(word_bytes) * self.scan_items(word_bytes)
+
     def scan_shared_bytes(self, word_bytes: int) -> int:
-        return SCAN_THREADS * (self.scan_items(word_bytes) * word_bytes + 16)
+        return self.scan_threads(word_bytes) * (_SCAN_BYTES_PER_THREAD + 16)
 
     def resident_blocks(self, wanted: int, shared_bytes: int) -> int:
         """How many blocks the compiler should leave registers for."""

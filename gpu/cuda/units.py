@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu.cuda.tuning import REPAIR_ITEMS, REPAIR_THREADS, SCAN_THREADS, Tuning
+from gpu.cuda.tuning import REPAIR_ITEMS, REPAIR_THREADS, Tuning
 
 SOURCE_DIR = Path(__file__).parent / "kernels"
 
@@ -33,7 +33,7 @@ def units(tuning: Tuning) -> list[Unit]:
 def _scan_units(tuning: Tuning) -> Iterator[Unit]:
     for word_bytes, has_rows in product((8, 4), (False, True)):
         shared, variant = tuning.scan_shared_bytes(word_bytes), (word_bytes, has_rows)
-        macros = {"WORD_BYTES": word_bytes, "HAS_ROWS": int(has_rows), "THREADS": SCAN_THREADS}
+        macros = {"WORD_BYTES": word_bytes, "HAS_ROWS": int(has_rows), "THREADS": tuning.scan_threads(word_bytes)}
         macros |= {"ITEMS": tuning.scan_items(word_bytes), "RESIDENT_BLOCKS": tuning.resident_blocks(6, shared)}
         macros["TILES_AHEAD"] = tuning.multiprocessors  # much more, and they leave the cache unread
         kernels: tuple[str, ...] = ("scan_integer_extreme", "scan_float_extreme", "scan_float_sum")

@@ -38,10 +38,23 @@ struct HeadArgs {
   u32* heads;  // zeroed; a bit for each position in a scan's direction
 };
 
+// A thread takes a few rows in a run, since short ones often share a word and then an atomic.
 KERNEL mark_heads(const HeadArgs args) {
-  for (u64 row = grid_thread(); row < args.rows.count; row += grid_size()) {
-    const u64 start = args.rows.start(row), stop = args.rows.start(row + 1);
-    const u64 head = args.reverse ? args.items - stop : start;
-    if (start < stop) atomicOr(&args.heads[head / 32], 1u << head % 32);
+  constexpr int RUN = 4;
+  for (u64 first = grid_thread() * RUN; first < args.rows.count; first += grid_size() * RUN) {
+    u64 edges[RUN + 1];
+#pragma unroll
+    for (int i = 0; i <= RUN; ++i) edges[i] = args.rows.offsets[smaller(first + i, args.rows.count)];
+    u64 word = 0;
+    u32 bits = 0;
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) {
+      if (edges[i] == edges[i + 1]) continue;
+      const u64 head = args.reverse ? args.items - edges[i + 1] : edges[i];
+      if (bits && head / 32 != word) atomicOr(&args.heads[word], bits), bits = 0;
+      word = head / 32;
+      bits |= 1u << head % 32;
+    }
+    if (bits) atomicOr(&args.heads[word], bits);
   }
 }

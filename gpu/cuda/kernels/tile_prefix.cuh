@@ -70,13 +70,16 @@ template <class Op> struct Tree {
   }
 
   INLINE State fold_elders(int level, u32 index) const {
-    constexpr int PAUSE_NANOSECONDS = 100;  // hundreds of blocks poll the same few nodes
     Pieces<State> pieces{Op::identity()};
     const int elders = index % WARP;
-    if (lane_id() < elders) {
-      const volatile u64* source = node(level, index - elders + lane_id());
+    const volatile u64* source = node(level, index - elders + lane_id());
+    // Hundreds of blocks poll the same few nodes, so only the one likely to be last is watched.
+    constexpr int PAUSE_NANOSECONDS = 100;
+    if (lane_id() == elders - 1)
       while (!read(source, pieces)) __nanosleep(PAUSE_NANOSECONDS);
-    }
+    __syncwarp();
+    if (lane_id() < elders - 1)
+      while (!read(source, pieces)) __nanosleep(PAUSE_NANOSECONDS);
     return from_lane(warp_scan<Op>(pieces.state), WARP - 1);
   }
 
