@@ -19,7 +19,7 @@ def _on_link(loopback: float, count: int, gigabits: int) -> float:
 
 def run(most: int, plot: Path | None) -> None:
     keys = np.random.default_rng(0).integers(-(2**31), 2**31, most, np.int32)
-    counts = [1 << power for power in range(10, most.bit_length(), 2)]
+    counts = [1 << power for power in range(10, most.bit_length()) if power % 2 == 0 or 20 < power < 24]
     links = [f"{gigabits} Gbit/s (calculated)" for gigabits in _GIGABITS]
     heading("Sorting int32, ms", "Items", "NumPy", "Sortyard, loopback", *links)
     table = []

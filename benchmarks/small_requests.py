@@ -14,10 +14,14 @@ from benchmarks.server import serving
 
 _ECHO = ("uvicorn", "benchmarks.echo:app", "--no-access-log", "--no-proxy-headers", "--no-server-header")
 _CLIENTS, _PROCESSES, _SECONDS = 32, 4, 2.0
+# Latency depends on which cores the processes land on, so both servers take several short turns.
+_TURNS, _TURN_SECONDS = 7, 0.4
 _KEYS = np.random.default_rng(0).integers(-(2**31), 2**31, 1000, np.int32)
 
 
-def _load(url: str, target: str, expected: bytes, connections: int, start: float) -> tuple[list[float], float]:
+def _load(
+    url: str, target: str, expected: bytes, connections: int, start: float, span: float
+) -> tuple[list[float], float]:
     """Each request's seconds, and the share of the time for which this process was busy."""
     request = f"POST {target} HTTP/1.1\r\nHost: b\r\nContent-Length: {_KEYS.nbytes}\r\n\r\n".encode() + _KEYS.tobytes()
     time.sleep(max(0, start - time.time()))
@@ -27,7 +31,7 @@ def _load(url: str, target: str, expected: bytes, connections: int, start: float
             link = socket.create_connection(("127.0.0.1", urlsplit(url).port))
             selector.register(link, selectors.EVENT_READ, [link, time.perf_counter(), b""])
             link.sendall(request)
-        end = time.perf_counter() + _SECONDS
+        end = time.perf_counter() + span
         while time.perf_counter() < end:
             for key, _ in selector.select(1):
                 link, sent, received = state = key.data
@@ -39,21 +43,34 @@ def _load(url: str, target: str, expected: bytes, connections: int, start: float
                     link.sendall(request)
         for key in selector.get_map().values():
             key.data[0].close()
-    return seconds, (time.process_time() - busy_from) / _SECONDS
+    return seconds, (time.process_time() - busy_from) / span
 
 
-def _measure(url: str, target: str, expected: bytes) -> tuple[float, float, float]:
-    latency = statistics.median(_load(url, target, expected, 1, 0)[0])
+def _throughput(url: str, target: str, expected: bytes) -> tuple[float, float]:
     with multiprocessing.get_context("spawn").Pool(_PROCESSES) as pool:
-        loads = pool.starmap(_load, [(url, target, expected, _CLIENTS // _PROCESSES, time.time() + 1)] * _PROCESSES, 1)
-    return latency, sum(len(seconds) for seconds, _ in loads) / _SECONDS, max(busy for _, busy in loads)
+        share = (url, target, expected, _CLIENTS // _PROCESSES, time.time() + 1.5, _SECONDS)
+        loads = pool.starmap(_load, [share] * _PROCESSES, 1)
+    return sum(len(seconds) for seconds, _ in loads) / _SECONDS, max(busy for _, busy in loads)
 
 
 def run(url: str) -> None:
-    ours = _measure(url, "/v1/sort?dtype=int32", np.sort(_KEYS).tobytes())
     with serving(command=_ECHO) as echo_url:
-        echo = _measure(echo_url, "/echo", _KEYS.tobytes())
+        servers = [(url, "/v1/sort?dtype=int32", np.sort(_KEYS).tobytes()), (echo_url, "/echo", _KEYS.tobytes())]
+        turns = [
+            [statistics.median(_load(*server, 1, 0, _TURN_SECONDS)[0]) * 1000 for server in servers]
+            for _ in range(_TURNS)
+        ]
+        (our_rate, our_load), (echo_rate, echo_load) = (_throughput(*server) for server in servers)
+    ours, echo = np.median(turns, axis=0)
     heading("1,000 int32 in a request", "", "Sortyard", "FastAPI echo", "Ratio")
-    row(["one client, median ms", f"{ours[0] * 1000:.3f}", f"{echo[0] * 1000:.3f}", f"{ours[0] / echo[0]:.2f}"])
-    row([f"{_CLIENTS} clients, requests a second", f"{ours[1]:,.0f}", f"{echo[1]:,.0f}", f"{ours[1] / echo[1]:.0%}"])
-    row(["busiest load process", f"{ours[2]:.0%}", f"{echo[2]:.0%}", ""])
+    row(["one client, median ms", f"{ours:.3f}", f"{echo:.3f}", f"{ours / echo:.2f}"])
+    row(["its range over the turns", *(f"{min(side):.3f} to {max(side):.3f}" for side in zip(*turns, strict=True)), ""])
+    row(
+        [
+            f"{_CLIENTS} clients, requests a second",
+            f"{our_rate:,.0f}",
+            f"{echo_rate:,.0f}",
+            f"{our_rate / echo_rate:.0%}",
+        ]
+    )
+    row(["busiest load process", f"{our_load:.0%}", f"{echo_load:.0%}", ""])

@@ -15,4 +15,4 @@ def create_app() -> "FastAPI":
     from service.runtime import Runtime
     from service.settings import Settings
 
-    return build_app(Runtime(Settings()), wait_for_worker=True)
+    return build_app(Runtime(Settings()), starts_runtime=True)

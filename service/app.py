@@ -16,15 +16,14 @@ from service.runtime import Runtime
 from sortyard import __version__
 
 
-def build_app(runtime: Runtime, wait_for_worker: bool) -> FastAPI:
+def build_app(runtime: Runtime, starts_runtime: bool) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with runtime.running():
-            if wait_for_worker:
-                started = asyncio.create_task(runtime.started.wait())
-                await asyncio.wait([started, runtime.supervision], return_when=asyncio.FIRST_COMPLETED)
-                if started.cancel():
-                    await runtime.supervision
+            started = asyncio.create_task(runtime.started.wait())
+            await asyncio.wait([started, runtime.supervision], return_when=asyncio.FIRST_COMPLETED)
+            if started.cancel():
+                await runtime.supervision
             yield
 
     # The page's scripts are served from here, since GPU hosts often cannot reach a CDN.
@@ -32,7 +31,7 @@ def build_app(runtime: Runtime, wait_for_worker: bool) -> FastAPI:
         title="Sortyard",
         summary="Sort and scan on the GPU. The body is the data and the query holds the options.",
         version=__version__,
-        lifespan=lifespan,
+        lifespan=lifespan if starts_runtime else None,
         redoc_url=None,
         static_url=ASSETS,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},

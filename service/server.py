@@ -11,9 +11,9 @@ from types import FrameType
 
 import uvicorn
 from pydantic import ValidationError
+from starlette.types import ASGIApp
 
 from gpu.child import LOG_FORMAT
-from service.app import build_app
 from service.direct import DirectProtocol
 from service.errors import StartupError
 from service.runtime import Runtime
@@ -29,12 +29,13 @@ class _Server(uvicorn.Server):
     def __init__(self, runtime: Runtime) -> None:
         settings = runtime.settings
         config = uvicorn.Config(
-            build_app(runtime, wait_for_worker=False),
+            self._build_app,
+            factory=True,
             host=settings.host,
             port=settings.port,
             http=DirectProtocol,
             ws="none",
-            lifespan="on",
+            lifespan="off",
             log_config=None,
             access_log=False,
             proxy_headers=False,
@@ -46,6 +47,20 @@ class _Server(uvicorn.Server):
         self._runtime = runtime
         self._drained_by = 0.0
         self.failure: BaseException | None = None
+
+    def _build_app(self) -> ASGIApp:
+        from service.app import build_app  # FastAPI takes as long to import as the worker takes to start
+
+        return build_app(self._runtime, starts_runtime=False)
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        async with self._runtime.running():
+            await self._runtime.supervisor.spawned()
+            await super().serve(sockets)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        gc.freeze()  # a full collection over all that was imported would stall the probes
+        await super().startup(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """The first signal drains; a second one ends the drain."""
@@ -97,7 +112,6 @@ def serve(arguments: list[str]) -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         server = _Server(Runtime(_parse_settings(arguments)))
-        gc.freeze()  # a full collection over all that was imported would stall the probes
         server.run()
         if server.failure:
             raise server.failure

@@ -41,6 +41,7 @@ class Supervisor:
         self._failures = 0
         self._job_deaths = 0
         self._unpins: dict[int, asyncio.Future[None]] = {}
+        self._spawned = asyncio.Event()
         self._unpin_ids = count()
         self.state: Literal["starting", "ready", "replacing", "failed"] = "starting"
         self.cause = ""  # of the last death
@@ -73,6 +74,10 @@ class Supervisor:
                 self._worker.kill()
                 await asyncio.wait([self._worker.exited], timeout=_DYING_SECONDS)
 
+    async def spawned(self) -> None:
+        """Returns once the first worker has been told to start, or could not be."""
+        await self._spawned.wait()
+
     async def unpin(self, spans: list[Span]) -> None:
         """Returns once no worker has those arena pages pinned."""
         if self._worker and self._ready_since is not None and self._device and self._device.kind == "cuda":
@@ -90,6 +95,8 @@ class Supervisor:
             self.cause = f"it could not be started: {error}"
             self._failures += 1
             return
+        finally:
+            self._spawned.set()
         # A replacement never falls back to the CPU: plans and budgets were made for the card.
         device = self._device.kind if self._device else settings.device
         worker.send(m.Start(device, arena_fd, str(settings.cache_dir), settings.debug_sync, settings.heartbeat_timeout))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import sortyard
-from sortyard import _retry
+from sortyard import _operations, _retry
 from tests.support import data, reference
 from tests.support.reference import assert_same_bits
 from tests.support.relay import Relay
@@ -34,6 +34,11 @@ class Awaited:
         self._runner.close()
 
 
+@pytest.fixture(autouse=True)
+def parts_start_early(monkeypatch):
+    monkeypatch.setattr(_operations, "_PARTS_FROM", 16 << 20)
+
+
 @pytest.fixture(params=[sortyard.Client, Awaited])
 def connect(request, monkeypatch):
     monkeypatch.setattr(_retry, "_LONGEST_DELAY", 0.1)
@@ -50,7 +55,18 @@ def client(connect, plain):
 
 
 def test_the_public_names():
-    assert {name for name in vars(sortyard) if not name.startswith("_")} | {"__version__"} == set(sortyard.__all__)
+    errors = [
+        "Error",
+        "InvalidRequest",
+        "NotFound",
+        "OutOfMemory",
+        "Overflow",
+        "ServerError",
+        "Unauthorized",
+        "Unavailable",
+    ]
+    assert set(sortyard.__all__) == {"AsyncClient", "Client", "Dataset", "Plan", "__version__", *errors}
+    assert all(hasattr(sortyard, name) for name in sortyard.__all__)
 
     def methods(kind):
         public = (name for name in vars(kind) if name[0] != "_" and "close" not in name)

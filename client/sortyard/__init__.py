@@ -1,6 +1,7 @@
 """Sort and scan on a GPU server."""
 
-from sortyard._client import AsyncClient, Client
+from typing import TYPE_CHECKING
+
 from sortyard._errors import (
     Error,
     InvalidRequest,
@@ -12,6 +13,9 @@ from sortyard._errors import (
     Unavailable,
 )
 from sortyard._types import Dataset, Plan
+
+if TYPE_CHECKING:
+    from sortyard._client import AsyncClient, Client
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,3 +33,12 @@ __all__ = [
     "Unavailable",
     "__version__",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that `sortyard serve` starts without httpx.
+    if name not in ("Client", "AsyncClient"):
+        raise AttributeError(f"module 'sortyard' has no attribute {name!r}")
+    from sortyard import _client
+
+    return getattr(_client, name)

@@ -1,9 +1,16 @@
 import sys
 
-from sortyard._cli.main import run
+from sortyard._cli.private import server_is_installed
 
 
 def main() -> None:
+    # Each side is imported only when it is wanted, since both are slow to load.
+    if sys.argv[1:2] == ["serve"] and server_is_installed():
+        from service.server import serve
+
+        sys.exit(serve(sys.argv[2:]))
+    from sortyard._cli.main import run
+
     sys.exit(run(sys.argv[1:]))
 
 

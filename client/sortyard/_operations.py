@@ -19,7 +19,8 @@ from sortyard._wire import Answer, Payload
 T = TypeVar("T")
 
 _LEAN_FROM = MIB // 4  # httpx below this, a bare socket above
-_PARTS_FROM = 16 * MIB  # where parallel parts repay their extra round trips
+_PLAN_FROM = 16 * MIB
+_PARTS_FROM = 48 * MIB  # where parallel parts repay their extra round trips
 _SLOWEST_BYTES_PER_SECOND = 1e6
 
 
@@ -172,8 +173,9 @@ def run_job(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Answ
 
 def _job(route: str, payload: Payload, query: dict[str, str]) -> Operation[Answer]:
     stays = query.get("store") == "true" or "out_path" in query
-    if payload.size >= _PARTS_FROM:
+    if payload.size >= _PLAN_FROM:
         yield from _refuse_if_hopeless(route, payload, query)
+    if payload.size >= _PARTS_FROM:
         with suppress(_WrongReplica):
             return (yield from _job_in_parts(route, payload, query, stays))
     return (yield from _post(f"/v1/{route}", query, payload, repeatable=not stays))

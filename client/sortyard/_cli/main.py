@@ -11,7 +11,6 @@ from typing import Any
 from sortyard import _operations as operations
 from sortyard._cli import doctor, files
 from sortyard._cli.arguments import UsageError, parse
-from sortyard._cli.private import server_is_installed
 from sortyard._cli.session import connected
 from sortyard._errors import Error, InvalidRequest, OutOfMemory, Unauthorized, Unavailable
 
@@ -25,7 +24,7 @@ _EXIT_CODES = (
 def run(words: list[str]) -> int:
     try:
         if words[:1] == ["serve"]:
-            return _serve(words[1:])
+            raise UsageError("only the client is installed here: install the whole of Sortyard to serve")
         arguments = parse(words)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch datasets are deleted
         if arguments.command == "doctor":
@@ -42,14 +41,6 @@ def run(words: list[str]) -> int:
         print("sortyard:", *text.split(), file=sys.stderr)
         return next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), 1)
     return 0
-
-
-def _serve(words: list[str]) -> int:
-    if not server_is_installed():
-        raise UsageError("only the client is installed here: install the whole of Sortyard to serve")
-    from service.server import serve
-
-    return serve(words)
 
 
 def _show(value: Any) -> None:
