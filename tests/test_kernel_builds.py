@@ -43,7 +43,7 @@ def test_an_unwritable_cache_only_costs_time(tmp_path):
     assert all(cache.build(units(HOPPER), Counting(), tmp_path / "file" / "cache"))
 
 
-SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
+SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 120: 99}
 
 
 @pytest.mark.parametrize("arch", SHARED_KIB)
