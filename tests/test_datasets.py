@@ -85,12 +85,11 @@ def test_parts_in_any_order_in_parallel_and_repeated(plain, durable):
 @either_kind
 def test_a_broken_part_does_not_count(plain, durable):
     dataset = create(plain, size=len(BODY), durable=durable)
-    plain.open_request(f"/v1/datasets/{dataset['id']}", len(BODY), body=bytes(len(BODY) - 1), method="PUT").close()
+    plain.open_request(f"/v1/datasets/{dataset['id']}", len(BODY), body=BODY[:-1], method="PUT").close()
     assert put(plain, dataset, 0, 10).json()["received_bytes"] == 10
     for body in (b"12", iter([b"12"])):
         response = plain.http.put(f"/v1/datasets/{dataset['id']}?offset={len(BODY) - 1}", content=body)
         problem(response, 422, "invalid_option")
-    time.sleep(0.2)
     assert put(plain, dataset, 0, len(BODY)).json()["state"] == "ready"
     assert fetch(plain, dataset).content == BODY
 

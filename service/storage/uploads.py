@@ -72,7 +72,7 @@ class Uploads:
             await self._store.seal(dataset)
 
     async def _write(self, dataset: Dataset, position: int) -> int:
-        """Bytes that have been accepted are never written over, so a part that fails costs nothing."""
+        """Bytes accepted before this part began are left alone, so a repeat that fails costs nothing."""
         content, size = dataset.memory or dataset.upload, self._body.size
         assert content is not None
         with content.retain():
