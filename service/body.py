@@ -37,8 +37,10 @@ class Body:
         self._unread = bytearray()
         self._received = 0
         self._complete = False
-        self._due: float | None = None
+        self._patience = settings.upload_timeout
+        self._waited = 0.0  # since the last progress
         self._due_bytes = 0
+        self._stall: asyncio.Timeout | None = None
         self._deadline: asyncio.Timeout | None = None
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._gone = False
@@ -72,6 +74,17 @@ class Body:
             self._deadline = None
             if self._watcher:
                 self._watcher.cancel()
+
+    def hurry(self, seconds: float) -> None:
+        """Shortens the upload's time-out, for a read that is under way too."""
+        cut = self._patience - seconds
+        if cut <= 0:
+            return
+        self._patience = seconds
+        if self._link:
+            self._link.timeout = seconds
+        if self._stall and not self._stall.expired() and (due := self._stall.when()) is not None:
+            self._stall.reschedule(due - cut)
 
     async def peek(self, size: int) -> bytes:
         """The next `size` bytes, or all that are left, without consuming them."""
@@ -139,7 +152,7 @@ class Body:
     def _go_direct(self) -> bytes | None:
         """Takes the socket if that pays and is possible, and returns what the server had buffered."""
         if self._outstanding >= direct.WORTHWHILE_BYTES:
-            self._link = direct.borrow(self._scope, self._settings.upload_timeout)
+            self._link = direct.borrow(self._scope, self._patience)
         if self._link is None:
             return None
         buffered = self._link.take_body(self._outstanding)
@@ -153,17 +166,19 @@ class Body:
 
     async def _next_chunk(self) -> bytes:
         assert self._link is None, "a body that has gone direct is only read into leases"
-        if self._due is None or self._received >= self._due_bytes:
-            self._due = self._settings.upload_timeout
+        if self._received >= self._due_bytes:
+            self._waited = 0.0
             self._due_bytes = self._received + direct.PROGRESS_BYTES
         # Only time spent waiting for the caller counts against it.
         started = self._loop.time()
         try:
-            async with asyncio.timeout(self._due):
+            async with asyncio.timeout(self._patience - self._waited) as self._stall:
                 message = await self._receive()
         except TimeoutError:
             raise Stalled from None
-        self._due -= self._loop.time() - started
+        finally:
+            self._stall = None
+        self._waited += self._loop.time() - started
         if message["type"] == "http.disconnect":
             raise ClientGone
         chunk: bytes = message.get("body", b"")

@@ -29,6 +29,8 @@ PROGRESS_BYTES = 64 * KIB
 
 _EXTENSION = "sortyard.direct"
 _THREADS = 64
+# A blocked thread looks at its time-out at least this often, as it may have been shortened.
+_LONGEST_TICK_SECONDS = 0.25
 _pool = ThreadPoolExecutor(_THREADS, "transfer")
 
 # Given a socket and the bytes moved so far, moves some more and says how many.
@@ -60,7 +62,7 @@ class Link(Held):
         self._socket = socket.socket(fileno=os.dup(protocol.transport.get_extra_info("socket").fileno()))
         self._protocol = protocol
         self._cycle = protocol.cycle
-        self._timeout = timeout
+        self.timeout = timeout
         Link.in_use += 1
 
     def _free(self) -> None:
@@ -109,7 +111,7 @@ class Link(Held):
         hang_up(self._cycle.scope)
 
     def _pump(self, move: Move, size: int) -> None:
-        done, mark, due = 0, 0, time.monotonic() + self._timeout
+        done, mark, marked_at = 0, 0, time.monotonic()
         with self._blocking():
             while done < size:
                 with suppress(BlockingIOError):
@@ -117,8 +119,8 @@ class Link(Held):
                         raise ConnectionResetError
                     done += moved
                 if done - mark >= PROGRESS_BYTES:
-                    mark, due = done, time.monotonic() + self._timeout
-                elif done < size and time.monotonic() >= due:
+                    mark, marked_at = done, time.monotonic()
+                elif done < size and time.monotonic() - marked_at >= self.timeout:
                     raise Stalled
 
     @contextmanager
@@ -127,7 +129,8 @@ class Link(Held):
 
         The mode is shared with the event loop's descriptor, which is paused and has nothing to write.
         """
-        tick = struct.pack("ll", *divmod(max(1, int(self._timeout / 8 * 1e6)), 10**6))
+        seconds = min(self.timeout / 8, _LONGEST_TICK_SECONDS)
+        tick = struct.pack("ll", *divmod(max(1, int(seconds * 1e6)), 10**6))
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, tick)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, tick)
         self._socket.setblocking(True)

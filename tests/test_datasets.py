@@ -1,10 +1,11 @@
 import hashlib
 import json
 import shutil
+import socket
 import sqlite3
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
@@ -12,10 +13,11 @@ import numpy as np
 import pytest
 
 from tests.support.reference import assert_same_bits
-from tests.support.server import load, npy, npz, problem, read_response, refusal_to_start, wait_for
+from tests.support.server import Server, load, npy, npz, problem, read_response, refusal_to_start, wait_for
 
 X = np.random.default_rng(0).integers(0, 2**31, 1_500_001, "i4")
 BODY = npy(X)
+WRONG = np.invert(np.frombuffer(BODY, "u1")).tobytes()
 either_kind = pytest.mark.parametrize("durable", ["true", "false"])
 
 
@@ -28,6 +30,17 @@ def create(server, body=b"", headers=None, route="datasets", **options):
 
 def put(server, dataset, start, stop, body=BODY):
     return server.http.put(f"/v1/datasets/{dataset['id']}", params={"offset": start}, content=body[start:stop])
+
+
+def begin_part(server, dataset, length, body):
+    """Chunked if it has no length. It is being read by the time this returns."""
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=30)
+    framing = "Transfer-Encoding: chunked" if length is None else f"Content-Length: {length}"
+    head = f"PUT /v1/datasets/{dataset['id']} HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n{framing}\r\n\r\n"
+    connection.sendall(head.encode())
+    assert read_response(connection).status_code == 100
+    connection.sendall(b"%x\r\n%b\r\n" % (len(body), body) if length is None else body)
+    return connection
 
 
 def fetch(server, dataset, **headers):
@@ -85,13 +98,61 @@ def test_parts_in_any_order_in_parallel_and_repeated(plain, durable):
 @either_kind
 def test_a_broken_part_does_not_count(plain, durable):
     dataset = create(plain, size=len(BODY), durable=durable)
-    plain.open_request(f"/v1/datasets/{dataset['id']}", len(BODY), body=BODY[:-1], method="PUT").close()
+    begin_part(plain, dataset, len(BODY), WRONG[:-1]).close()
     assert put(plain, dataset, 0, 10).json()["received_bytes"] == 10
     for body in (b"12", iter([b"12"])):
         response = plain.http.put(f"/v1/datasets/{dataset['id']}?offset={len(BODY) - 1}", content=body)
         problem(response, 422, "invalid_option")
     assert put(plain, dataset, 0, len(BODY)).json()["state"] == "ready"
     assert fetch(plain, dataset).content == BODY
+
+
+@pytest.fixture(scope="module")
+def patient(tmp_path_factory):
+    """A server whose upload time-out no test can outwait."""
+    with closing(Server(tmp_path_factory.mktemp("patient"), upload_timeout=3600)) as running:
+        yield running
+
+
+@either_kind
+@pytest.mark.parametrize(
+    ("size", "chunked", "sent"),
+    [(1000, False, 10), (len(BODY), False, 10), (len(BODY), True, 10), (len(BODY), True, 5_000_000)],
+)
+def test_a_retry_does_not_wait_for_a_stalled_part(patient, durable, size, chunked, sent):
+    dataset = create(patient, size=size, durable=durable)
+    with begin_part(patient, dataset, None if chunked else size, WRONG[:sent]) as stalled:
+        assert put(patient, dataset, 0, size).json()["state"] == "ready"
+        problem(read_response(stalled), 408, "upload_timeout")
+    assert fetch(patient, dataset).content == BODY[:size]
+
+
+@either_kind
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_part_that_goes_on_and_then_breaks_spoils_no_other(patient, durable, chunked):
+    dataset = create(patient, size=len(BODY), durable=durable)
+    with ThreadPoolExecutor(1) as pool:
+        with begin_part(patient, dataset, len(BODY), WRONG[:10]) as doomed:
+            body = iter([BODY[:-1]]) if chunked else BODY[:-1]
+            other = pool.submit(patient.http.put, f"/v1/datasets/{dataset['id']}", content=body)
+            wait([other], 0.3)
+            with suppress(ConnectionError):  # on a slow machine it has been cut off
+                doomed.sendall(WRONG[10:-1])
+        assert other.result().status_code == 200
+    assert put(patient, dataset, len(BODY) - 1, len(BODY)).json()["state"] == "ready"
+    assert fetch(patient, dataset).content == BODY
+
+
+@either_kind
+def test_a_slow_part_keeps_its_turn(patient, durable):
+    dataset, step = create(patient, size=len(BODY), durable=durable), 200_000
+    with ThreadPoolExecutor(1) as pool, begin_part(patient, dataset, len(BODY), BODY[:step]) as slow:
+        later = pool.submit(put, patient, dataset, 0, len(BODY), WRONG)
+        for start in range(step, len(BODY), step):
+            time.sleep(0.05)
+            slow.sendall(BODY[start : start + step])
+        assert (read_response(slow).status_code, later.result().status_code) == (200, 200)
+    assert fetch(patient, dataset).content == BODY
 
 
 @either_kind

@@ -3,11 +3,13 @@
 import asyncio
 import secrets
 import time
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
+from service.body import Body
 from service.content import InMemory, OnDisk
 from service.formats.media import MEDIA_TYPES, Format
 from service.formats.schema import parse_dtype, type_name
@@ -40,6 +42,15 @@ def new_record(owner: str, size: int, format: Format | None, raw: RawLayout) -> 
     return Record(f"ds_{secrets.token_hex(12)}", owner, size, format, dtype, shape or None, value_dtype, time.time())
 
 
+@dataclass
+class Part:
+    """A part in flight. From `start` to `stop`, no other may write the bytes that are still missing."""
+
+    body: Body
+    start: int
+    stop: int
+
+
 class Dataset:
     def __init__(self, record: Record, durable: bool, ttl: float | None) -> None:
         self.record = record
@@ -51,7 +62,7 @@ class Dataset:
         self.upload: OnDisk | None = None  # a durable one's file, until it is ready
         self.disk_bytes = 0  # taken from the budget
         self.received = Spans()
-        self.writers: set[asyncio.Future[None]] = set()
+        self.writers: dict[asyncio.Future[None], Part] = {}  # each future is done once its part has ended
         self.sealing: asyncio.Future[None] | None = None  # from the moment every byte is there
         self.verified: asyncio.Future[None] | None = None
 

@@ -10,12 +10,14 @@ from service.body import Body
 from service.content import InMemory
 from service.errors import Problem
 from service.storage.catalogue import Record
-from service.storage.dataset import Dataset
+from service.storage.dataset import Dataset, Part
 from service.storage.store import DatasetStore
 
 # A durable dataset passes through memory this much at a time, so it may be larger than the budget.
 _STAGING_BYTES = 4 * MIB
 _COMPARED_BYTES = 256 * KIB
+# The upload time-out of a part that holds up another, which may be its retry.
+_CONTESTED_SECONDS = 1.0
 
 
 class Uploads:
@@ -59,29 +61,33 @@ class Uploads:
         if dataset.deleted:
             raise _deleted()
         writing: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        dataset.writers.add(writing)
+        part = dataset.writers[writing] = Part(self._body, offset, offset)
         try:
-            dataset.received.add(offset, await self._write(dataset, offset))
+            dataset.received.add(offset, await self._write(dataset, part))
         finally:
-            dataset.writers.remove(writing)
+            del dataset.writers[writing]
             writing.set_result(None)
             dataset.await_more()
         if dataset.deleted:
             raise _deleted()
         if dataset.received.size == size:
+            for other in dataset.writers.values():  # sealing waits for them
+                other.body.hurry(_CONTESTED_SECONDS)
             await self._store.seal(dataset)
 
-    async def _write(self, dataset: Dataset, position: int) -> int:
-        """Bytes accepted before this part began are left alone, so a repeat that fails costs nothing."""
-        content, size = dataset.memory or dataset.upload, self._body.size
+    async def _write(self, dataset: Dataset, part: Part) -> int:
+        """Only missing bytes are written, and only under a claim, so a part that fails spoils no other."""
+        content, position, size = dataset.memory or dataset.upload, part.start, self._body.size
         assert content is not None
         with content.retain():
+            await _claim(dataset, part, position + (size or 0))
             is_new = size and dataset.received.gaps(position, position + size) == [(position, position + size)]
             if isinstance(content, InMemory) and size and is_new:
                 return await self._body.read_into(content.lease, position, position + size)
             async with aclosing(self._pieces(_STAGING_BYTES if dataset.durable else _COMPARED_BYTES)) as pieces:
                 async for piece in pieces:
                     _check_end(position + piece.size, dataset.record.bytes)
+                    await _claim(dataset, part, position + piece.size)  # a chunked part's end is not known
                     for start, stop in dataset.received.gaps(position, position + piece.size):
                         with InMemory(piece.lease, start - position, stop - position) as new:
                             if isinstance(content, InMemory):
@@ -107,6 +113,22 @@ class Uploads:
             while end := await self._body.read_into(staging, 0, size):
                 with InMemory(staging, 0, end) as piece:
                     yield piece
+
+
+async def _claim(dataset: Dataset, part: Part, stop: int) -> None:
+    """Extends a part to `stop`, once those that hold missing bytes on the way have ended.
+
+    A part that holds bytes only waits for one whose claim ends later, so no two wait for each other.
+    """
+    while rivals := {
+        ended: other
+        for ended, other in dataset.writers.items()
+        if dataset.received.gaps(max(part.stop, other.start), min(stop, other.stop))
+    }:
+        for other in rivals.values():
+            other.body.hurry(_CONTESTED_SECONDS)
+        await asyncio.wait(rivals)
+    part.stop = max(part.stop, stop)
 
 
 def _deleted() -> Problem:
