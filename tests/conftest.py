@@ -64,11 +64,11 @@ def plain(tmp_path_factory):
 
 @pytest.fixture
 def start(tmp_path_factory):
-    """Starts servers that only this test uses."""
+    """Starts servers that only this test uses. Unlike the shared ones, they are forked by default."""
     started = []
 
-    def start_one(*args, folder=None, **kwargs):
-        started.append(Server(folder or tmp_path_factory.mktemp("own"), *args, **kwargs))
+    def start_one(*args, folder=None, forked=True, **kwargs):
+        started.append(Server(folder or tmp_path_factory.mktemp("own"), *args, forked=forked, **kwargs))
         return started[-1]
 
     yield start_one

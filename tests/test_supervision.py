@@ -144,7 +144,7 @@ def test_a_job_has_a_deadline(start):
 
 
 def test_sigterm_drains(start, pool):
-    server = start(rigged=True)
+    server = start(rigged=True, forked=False)  # a fork skips the interpreter's own exit
     jobs, family = queue_up(server, pool, 2), server.family()
     for process in family:
         process.terminate()

@@ -1,8 +1,10 @@
 """A real server in a process of its own, on loopback."""
 
 import io
+import multiprocessing
 import os
 import re
+import runpy
 import socket
 import subprocess
 import sys
@@ -20,6 +22,12 @@ from tests.support import faults
 ROOT = Path(__file__).parents[2]
 KERNEL_CACHE = ROOT / "build" / "test-kernels"
 
+# Importing these is most of a server's start. Our own modules are imported afresh, under the test's settings.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    ["fastapi", "fastapi_offline", "httpx", "msgspec", "numpy", "psutil", "pydantic_settings", "uvicorn", "uvloop"]
+)
+
 
 def wait_for(condition, seconds=30):
     deadline = time.monotonic() + seconds
@@ -32,6 +40,9 @@ def wait_for(condition, seconds=30):
 def environment(**settings):
     env = {name: value for name, value in os.environ.items() if not name.startswith("SORTYARD_")}
     env["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "client"), *filter(None, [env.get("PYTHONPATH")])])
+    # Or else each of some hundreds of processes compiles our modules, and starts threads that spin.
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
+    env["OPENBLAS_NUM_THREADS"] = "1"
     return env | {f"SORTYARD_{name.upper()}": str(value) for name, value in settings.items()}
 
 
@@ -63,6 +74,34 @@ def problem(response, status, code):
     return body
 
 
+def _run_module(command, env, log):
+    os.environ.clear()
+    os.environ.update(env)
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.argv, sys.dont_write_bytecode = command, False
+    runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+
+
+class Forked:
+    """`python -m` behind Popen's interface, from a process that has imported the libraries already."""
+
+    def __init__(self, command, env, log):
+        self._process = _FORKS.Process(target=_run_module, args=(command, env, log), daemon=True)
+        self._process.start()
+        self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired("the server", timeout)
+        return self.poll()
+
+
 class Server:
     def __init__(
         self,
@@ -70,6 +109,7 @@ class Server:
         backend="cpu",
         *,
         rigged=False,
+        forked=False,
         command=None,
         env=None,
         armed=(),
@@ -93,8 +133,11 @@ class Server:
         module = "tests.support.rigged_server" if rigged or backend == "emulated" else "sortyard"
         self._log = folder / "log"
         with self._log.open("w") as log:
-            command = [sys.executable, "-m", *(command or [module, "serve"])]
-            self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+            command = command or [module, "serve"]
+            if forked:
+                self.process = Forked(command, env, self._log)
+            else:
+                self.process = subprocess.Popen([sys.executable, "-m", *command], env=env, stdout=log, stderr=log)
         self.http = httpx.Client(timeout=120, trust_env=False, verify=verify)
         try:
             self.url, port = wait_for(
