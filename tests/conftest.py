@@ -4,7 +4,7 @@ import sys
 from functools import cache
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -42,6 +42,16 @@ def backend(request):
     if request.param == "emulated" and not emulator.available():
         pytest.skip("emulating the kernels needs g++ 12 or later")
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def fewer_examples_when_emulated(request, monkeypatch):
+    """Hypothesis has no public way to vary a test's settings by parameter."""
+    test, callspec = request.function, getattr(request.node, "callspec", None)
+    if is_hypothesis_test(test) and callspec and callspec.params.get("backend") == "emulated":
+        full = test._hypothesis_internal_use_settings
+        fewer = settings(full, max_examples=max(full.max_examples // 3, min(full.max_examples, 50)))
+        monkeypatch.setattr(test, "_hypothesis_internal_use_settings", fewer)
 
 
 @pytest.fixture(scope="session")
