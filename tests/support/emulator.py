@@ -5,6 +5,7 @@ import hashlib
 import mmap
 import subprocess
 import tempfile
+import threading
 from functools import cache as remember
 from pathlib import Path
 
@@ -34,14 +35,31 @@ def available():
 
 class Compiler:
     identity = "emulator-" + hashlib.sha256(HEADER.read_bytes()).hexdigest()[:8]
+    _COMMAND = (
+        *("g++", "-std=c++17", "-O1", "-fPIC", "-fno-strict-aliasing", "-fno-gnu-unique"),
+        *("-U_FORTIFY_SOURCE", "-fcf-protection=none"),
+    )
+
+    def __init__(self):
+        self._lock = threading.Lock()
+        self._folder = None
+
+    def _precompiled_header(self):
+        """Parsing the header would be half of each file's time."""
+        with self._lock:
+            if self._folder is None:
+                self._folder = tempfile.TemporaryDirectory()
+                header = Path(self._folder.name, HEADER.name)
+                header.symlink_to(HEADER)
+                subprocess.run([*self._COMMAND, "-xc++-header", header, "-o", f"{header}.gch"], check=True)
+        return Path(self._folder.name, HEADER.name)
 
     def compile(self, unit):
-        source = f'#include "{HEADER}"\n#include "{SOURCE_DIR / unit.source}"\n'
+        source = f'#include "{self._precompiled_header()}"\n#include "{SOURCE_DIR / unit.source}"\n'
         source += "".join(f"EXPORT({name})\n" for name in unit.kernels)
-        flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-fno-gnu-unique", "-Wl,-Bsymbolic"]
-        flags += ["-U_FORTIFY_SOURCE", "-fcf-protection=none", *(f"-D{k}={v}" for k, v in unit.macros.items())]
+        flags = ["-shared", "-Wl,-Bsymbolic", "-Winvalid-pch", *(f"-D{k}={v}" for k, v in unit.macros.items())]
         with tempfile.NamedTemporaryFile() as out:
-            subprocess.run(["g++", *flags, "-xc++", "-", "-o", out.name], input=source.encode(), check=True)
+            subprocess.run([*self._COMMAND, *flags, "-xc++", "-", "-o", out.name], input=source.encode(), check=True)
             return Path(out.name).read_bytes()
 
 
