@@ -46,17 +46,33 @@ def test_an_unwritable_cache_only_costs_time(tmp_path):
 SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 120: 99}
 
 
-@pytest.mark.parametrize("arch", SHARED_KIB)
-def test_the_kernels_compile_for(arch, tmp_path):
-    """Every file for every architecture; every specialisation for Hopper."""
-    pytest.importorskip("cupy", reason="NVRTC comes with the cu12 and cu13 extras")
+@pytest.fixture
+def nvrtc():
+    return pytest.importorskip("cupy", reason="NVRTC comes with the cu12 and cu13 extras").cuda.nvrtc
+
+
+def one_of_each_file(wanted):
+    return list({unit.source: unit for unit in wanted}.values())
+
+
+def check_compiles(wanted, arch, folder):
     from gpu.cuda.compiler import Nvrtc
 
+    assert all(image.startswith(b"\x7fELF") for image in cache.build(wanted, Nvrtc(arch), folder))
+
+
+@pytest.mark.parametrize("arch", SHARED_KIB)
+def test_the_kernels_compile_for(arch, nvrtc, monkeypatch, tmp_path):
+    """Every file for every architecture; every specialisation for Hopper. Optimising would take 4 times as long."""
+    real = nvrtc.compileProgram
+    monkeypatch.setattr(nvrtc, "compileProgram", lambda program, options: real(program, [*options, "-Ofc=max"]))
     wanted = units(Tuning(arch, 100, 1024, SHARED_KIB[arch] * 1024))
     assert all(unit.shared_bytes + 3072 <= SHARED_KIB[arch] * 1024 for unit in wanted)
-    if arch != 90:
-        wanted = list({unit.source: unit for unit in wanted}.values())
-    assert all(image.startswith(b"\x7fELF") for image in cache.build(wanted, Nvrtc(arch), tmp_path))
+    check_compiles(wanted if arch == 90 else one_of_each_file(wanted), arch, tmp_path)
+
+
+def test_every_file_compiles_with_the_servers_options(nvrtc, tmp_path):
+    check_compiles(one_of_each_file(units(HOPPER)), 90, tmp_path)
 
 
 def test_the_sanitizers_workload_reaches_every_kernel():
