@@ -10,8 +10,11 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import cache
+from multiprocessing import forkserver
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import httpx
 import numpy as np
@@ -21,12 +24,6 @@ from tests.support import faults
 
 ROOT = Path(__file__).parents[2]
 KERNEL_CACHE = ROOT / "build" / "test-kernels"
-
-# Importing these is most of a server's start. Our own modules are imported afresh, under the test's settings.
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    ["fastapi", "fastapi_offline", "httpx", "msgspec", "numpy", "psutil", "pydantic_settings", "uvicorn", "uvloop"]
-)
 
 
 def wait_for(condition, seconds=30):
@@ -74,6 +71,15 @@ def problem(response, status, code):
     return body
 
 
+@cache
+def _forks():
+    """Importing is most of a server's start, so it is done once. No setting is read on import."""
+    forkserver.set_forkserver_preload([__name__, "service.app", "service.server", "uvloop"])
+    with mock.patch.dict(os.environ, environment(), clear=True):
+        forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
+
+
 def _run_module(command, env, log):
     os.environ.clear()
     os.environ.update(env)
@@ -85,10 +91,10 @@ def _run_module(command, env, log):
 
 
 class Forked:
-    """`python -m` behind Popen's interface, from a process that has imported the libraries already."""
+    """`python -m` behind Popen's interface, from a process that has done the imports already."""
 
     def __init__(self, command, env, log):
-        self._process = _FORKS.Process(target=_run_module, args=(command, env, log), daemon=True)
+        self._process = _forks().Process(target=_run_module, args=(command, env, log), daemon=True)
         self._process.start()
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
 
