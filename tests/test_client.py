@@ -76,12 +76,11 @@ def test_the_public_names():
 
 
 def test_a_large_array_on_every_back_end(server):
-    x = LARGE.astype("u1").repeat(8) if server.backend == "emulated" else LARGE
     with sortyard.Client(server.url) as client:
         if server.backend != "emulated":
-            assert_same_bits(client.sort(x), np.sort(x))
-            assert_same_bits(client.argsort(x), np.argsort(x, kind="stable"))
-        assert_same_bits(client.scan(x, op="max"), np.maximum.accumulate(x))
+            assert_same_bits(client.sort(LARGE), np.sort(LARGE))
+            assert_same_bits(client.argsort(LARGE), np.argsort(LARGE, kind="stable"))
+        assert_same_bits(client.scan(LARGE, op="max"), np.maximum.accumulate(LARGE))
 
 
 @pytest.mark.parametrize("size", [0, 101, 100_001, LARGE.size])

@@ -62,13 +62,14 @@ def test_a_private_server_follows_a_killed_command():
     wait_for(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
 
 
-def test_datasets_outlive_private_servers(run):
+def test_datasets_outlive_private_servers(run, start, tmp_path):
     id = json.loads(run("datasets upload -", b"[2,1]"))["id"]
-    assert [dataset["id"] for dataset in json.loads(run("datasets"))] == [id]
     assert run(f"sort --dataset {id}") == b"[1,2]\n"
-    assert run(f"datasets download {id}") == b"[2,1]"
-    run(f"datasets delete {id}")
-    assert id in run(f"datasets download {id}", code=2)
+    url = start(folder=tmp_path).url
+    assert [dataset["id"] for dataset in json.loads(run("datasets", url=url))] == [id]
+    assert run(f"datasets download {id}", url=url) == b"[2,1]"
+    run(f"datasets delete {id}", url=url)
+    assert id in run(f"datasets download {id}", code=2, url=url)
 
 
 def test_exit_codes_tell_the_failures_apart(run, plain, start, tmp_path):
