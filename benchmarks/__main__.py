@@ -2,15 +2,15 @@ import argparse
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import crossover, end_to_end, startup
+from benchmarks import crossover, end_to_end, large_files, spilling, startup
 
-_PARTS = ["startup", "end-to-end", "crossover", "card"]
+_PARTS = ["startup", "end-to-end", "crossover", "card", "quick", "stream", "spill", "files"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time Sortyard beside its peers.")
     parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
-    parser.add_argument("--log2-items", type=int, default=28)
+    parser.add_argument("--log2-items", type=int, default=28, help="scales every size")
     parser.add_argument("--plot", type=Path, help="draw the crossover into this PNG file")
     arguments = parser.parse_args()
     count = 1 << arguments.log2_items
@@ -20,9 +20,19 @@ def main() -> None:
         end_to_end.run(count)
     if "crossover" in arguments.only:
         crossover.run(count, arguments.plot)
+    if "stream" in arguments.only:
+        spilling.stream(count << 12)
+    if "spill" in arguments.only:
+        spilling.pairs(10**9 * count >> 28)
+    if "files" in arguments.only:
+        large_files.run(count << 6)
+    if {"card", "quick"} & set(arguments.only) and not all(map(find_spec, ["cupy", "torch"])):
+        raise SystemExit("the card's parts need a GPU, and CuPy, cuda-cccl and PyTorch installed")
+    if "quick" in arguments.only:
+        from benchmarks import quick
+
+        quick.run()
     if "card" in arguments.only:
-        if not all(map(find_spec, ["cupy", "torch"])):
-            raise SystemExit("the card's part needs a GPU, and CuPy, cuda-cccl and PyTorch installed")
         from benchmarks import card
 
         card.run(count)

@@ -1,9 +1,7 @@
 """A NumPy array in and a fresh one out, through the client and a warm server on loopback."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import httpx
@@ -13,7 +11,7 @@ from numpy.typing import NDArray
 import sortyard
 from benchmarks import host_peers, plain_post, small_requests
 from benchmarks.report import check, heading, milliseconds, row, timed
-from benchmarks.server import serving
+from benchmarks.server import resident_bytes, serving
 from benchmarks.watch import watching
 
 _REPEATS, _PEER_REPEATS = 5, 2
@@ -37,17 +35,6 @@ def _compare(name: str, ours: host_peers.Peer, peers: Sequence[host_peers.Peer |
     return result
 
 
-def _server_bytes(client: sortyard.Client) -> int:
-    """Private memory of the API process and the worker, and the arena's pages, as the kernel counts them."""
-
-    def status(pid: int, key: str) -> int:
-        return int(Path(f"/proc/{pid}/status").read_text().split(f"{key}:")[1].split()[0])
-
-    worker = client.status()["worker"]["pid"]
-    arena = next(fd for fd in Path(f"/proc/{worker}/fd").iterdir() if "sortyard-arena" in os.readlink(fd))
-    return arena.stat().st_blocks * 512 + 1024 * sum(status(pid, "RssAnon") for pid in (worker, status(worker, "PPid")))
-
-
 def _stages(url: str, client: sortyard.Client, keys: NDArray[Any]) -> None:
     upload, dataset = timed(partial(client.upload, keys, durable=False), 1, warm_up=False)
     query = {"dataset": dataset.id, "store": "true", "durable": "false"}
@@ -65,10 +52,10 @@ def run(count: int) -> None:
     random = np.random.default_rng(0)
     integers = random.integers(-(2**31), 2**31, count, np.int32)
     with serving() as url, sortyard.Client(url) as client, watching(url, "/healthz") as probes:
-        idle = _server_bytes(client)
+        idle = resident_bytes(client.status()["worker"]["pid"])
         heading(f"End to end ({client.status()['device']['name']}), ms", "", "Sortyard", *host_peers.NAMES)
         expected = _compare(f"sort {count:,} int32", client.sort, host_peers.SORTS, integers)
-        memory = (_server_bytes(client) - idle) / (2 * integers.nbytes)
+        memory = (resident_bytes(client.status()["worker"]["pid"]) - idle) / (2 * integers.nbytes)
         _compare(f"sort {count // 2:,} float64", client.sort, host_peers.SORTS, random.random(count // 2))
         _compare(f"argsort {count:,} int32", client.argsort, host_peers.ARGSORTS, integers)
         _compare(f"sum {count:,} int32", client.scan, host_peers.SCANS, integers)

@@ -14,6 +14,7 @@ from gpu.backend import Stage
 from gpu.cuda.startup import open_cuda
 from gpu.executor import Executor
 from gpu.messages import Job
+from gpu.places import Stored, packed
 from gpu.tasks import Task
 
 Timing = tuple[float, Any]
@@ -46,17 +47,19 @@ class Worker:
         self.device = backend.device
         self._arena = backend.arena
         self._target = arena_bytes // 2
-        self._executor = Executor(backend)
+        self._executor = Executor(backend, arena)
 
     def time(self, task: Task, items: Any, offsets: Any = None) -> Timing:
         """The seconds, and the last of the task's results."""
         self._arena.copy_out(0, items.data.ptr, items.nbytes)
         if offsets is not None:
-            self._arena.copy_out(task.boundaries_offset(0), offsets.data.ptr, offsets.nbytes)
-        job = Job(0, task, 0, self._target, self.device.memory_bytes)
+            self._arena.copy_out(items.nbytes, offsets.data.ptr, offsets.nbytes)
+        targets = packed(task.result_sizes, self._target)
+        job = Job(0, task, [Stored.at(0, items.nbytes)], items.nbytes, targets, self.device.memory_bytes)
         seconds = [self._compute_seconds(job) for _ in range(_REPEATS + 1)]
         result = cp.empty(task.result_count, task.results[-1])
-        self._arena.copy_in(result.data.ptr, task.output_offsets(self._target)[-1], result.nbytes)
+        self._arena.copy_in(result.data.ptr, targets[-1].extents[0][0], result.nbytes)
+        cp.cuda.runtime.deviceSynchronize()
         return statistics.median(seconds[1:]), result
 
     def _compute_seconds(self, job: Job) -> float:

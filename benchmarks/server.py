@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import httpx
@@ -23,6 +24,17 @@ def wait_ready(url: str) -> None:
                     return
             time.sleep(0.01)
     raise SystemExit("the server did not become ready")
+
+
+def resident_bytes(worker: int) -> int:
+    """Private memory of the API process and the worker, their mapped files, and the arena's pages."""
+
+    def status(pid: int, key: str) -> int:
+        return int(Path(f"/proc/{pid}/status").read_text().split(f"{key}:")[1].split()[0])
+
+    arena = next(fd for fd in Path(f"/proc/{worker}/fd").iterdir() if "sortyard-arena" in os.readlink(fd))
+    own = sum(status(pid, key) for pid in (worker, status(worker, "PPid")) for key in ("RssAnon", "RssFile"))
+    return arena.stat().st_blocks * 512 + 1024 * own
 
 
 @contextmanager

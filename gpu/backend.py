@@ -2,14 +2,16 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from mmap import mmap
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from gpu.errors import DeviceError
 from gpu.memory.allocator import MemorySource
+from gpu.places import Source, Stored
 from gpu.planning import Device
+from gpu.relay import Relay
 from gpu.tasks import Task
 
 log = logging.getLogger("sortyard.worker")
@@ -20,10 +22,12 @@ Stage = Literal["copy_in", "compute", "copy_out"]
 class Run(NamedTuple):
     """One attempt at a task."""
 
-    source: int  # the arena offset of the input, which is never changed
-    target: int  # the arena offset of the output
+    sources: Sequence[Source]  # of each column, in the arena. They are never changed
+    boundaries: int  # the arena offset of ragged rows' boundaries
+    targets: Sequence[Stored]
     block: int  # the address of the planned device memory
     step: Callable[[Stage], None]  # called between steps; raises Cancelled
+    relay: Relay | None = None  # for a piece of a long scan
 
 
 class Backend(Protocol):
@@ -33,7 +37,11 @@ class Backend(Protocol):
     @property
     def memory(self) -> MemorySource: ...
 
-    def run(self, task: Task, run: Run) -> None: ...
+    def run(self, task: Task, run: Run) -> None:
+        """Threads may call this at once, each with a block of its own."""
+
+    def enter_thread(self) -> None:
+        """Called by each further thread, before anything else."""
 
     def probe(self) -> None:
         """Proves that the device still computes, or raises DeviceError."""

@@ -41,10 +41,11 @@ class Unframer(Generic[Incoming]):
 
 
 class ParentChannel(Generic[Incoming]):
-    """The socket that the parent passed as the first argument. Its end is the child's end."""
+    """The sockets that the parent passed as arguments: for records, and for descriptors. Their end is the child's."""
 
     def __init__(self, kinds: Any) -> None:
         self._socket = socket.socket(fileno=int(sys.argv[1]))
+        self._files = socket.socket(fileno=int(sys.argv[2]))
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
         self._unframer = Unframer[Incoming](kinds)
@@ -67,6 +68,10 @@ class ParentChannel(Generic[Incoming]):
         messages = list(self._unread)
         self._unread.clear()
         return messages
+
+    def receive_files(self, count: int) -> list[int]:
+        """Those that were sent before the record in hand."""
+        return socket.recv_fds(self._files, 1, count)[1] if count else []
 
     def _read(self) -> None:
         data = self._socket.recv(1 << 16)

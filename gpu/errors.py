@@ -23,6 +23,10 @@ class Overflow(Exception):
         self.index = index
 
 
+class FileFault(Exception):
+    """One of the job's files could not be read or written, for another reason than space."""
+
+
 class Cancelled(Exception):
     """Nobody waits for the job any more."""
 

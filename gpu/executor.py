@@ -1,34 +1,44 @@
 """Runs one job within its budget, recovering from exhaustion where that is possible."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from mmap import mmap
 
 from gpu.backend import Backend, Run, Stage
 from gpu.errors import OutOfMemory
 from gpu.memory.allocator import CheckedAllocator
 from gpu.messages import Job
 from gpu.planning import need
+from gpu.spill.job import run_in_pieces
+from gpu.spill.storage import Storage
 
 
 class Executor:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, arena: mmap) -> None:
         self._backend = backend
+        self._arena = arena
         self.allocator = CheckedAllocator(backend.memory, backend.device.memory_bytes)
 
-    def execute(self, job: Job, step: Callable[[Stage], None]) -> None:
+    def execute(self, job: Job, step: Callable[[Stage], None], files: Sequence[int] = ()) -> None:
         """Raises OutOfMemory only from a device that has just proved itself alive."""
-        if job.task.result_count == 0:
+        if job.task.full_count == 0:
             return
         self.allocator.limit = job.limit
         try:
-            self._attempt(job, step)
-        except OutOfMemory:
-            self._attempt(job, step)  # the first failure gave back all that was cached
+            self._attempt(job, step, files)
+        except OutOfMemory as error:
+            if error.resource == "disk":
+                raise
+            self._attempt(job, step, files)  # the first failure gave back all that was cached
 
-    def _attempt(self, job: Job, step: Callable[[Stage], None]) -> None:
-        needed = need(job.task, self._backend.device)
+    def _attempt(self, job: Job, step: Callable[[Stage], None], files: Sequence[int]) -> None:
+        needed = job.workspace.pieces.need if job.workspace else need(job.task, self._backend.device)
         try:
             with self.allocator.lend(needed) as block:
-                self._backend.run(job.task, Run(job.source, job.target, block, step))
+                run = Run(job.sources, job.boundaries, job.targets, block, step)
+                if job.workspace:
+                    run_in_pieces(job.task, run, job.workspace, self._backend, Storage(self._arena, files))
+                else:
+                    self._backend.run(job.task, run)
         except (OutOfMemory, MemoryError) as error:
             self.allocator.trim()
             self._backend.probe()

@@ -3,7 +3,9 @@
 from msgspec import Struct
 
 from gpu.errors import Resource
+from gpu.places import Source, Stored
 from gpu.planning import Device
+from gpu.spill.plan import Workspace
 from gpu.tasks import Scan, Sort
 
 
@@ -24,9 +26,12 @@ class Job(_Message):
 
     id: int
     task: Sort | Scan
-    source: int
-    target: int
+    sources: list[Source]
+    boundaries: int
+    targets: list[Stored]
     limit: int  # the device budget
+    workspace: Workspace | None = None  # if it runs in pieces
+    files: int = 0  # how many descriptors come with it
 
 
 class Cancel(_Message):
@@ -60,13 +65,20 @@ class Overflowed(_Message):
     index: int
 
 
+class FileFailed(_Message):
+    reason: str
+
+
 class Abandoned(_Message):
     """The job was cancelled."""
 
 
+Failure = Exhausted | Overflowed | FileFailed | Abandoned
+
+
 class Finished(_Message):
     id: int
-    failure: Exhausted | Overflowed | Abandoned | None
+    failure: Failure | None
     seconds: dict[str, float]  # by stage
     peak_bytes: int
 

@@ -34,17 +34,24 @@ class Need(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def need(task: Task, device: Device) -> Need:
-    if task.result_count == 0:
+    if task.full_count == 0:
         return Need(0, 0)
+    return cost(block_bytes(task, device), task.input_bytes + task.output_bytes, device)
+
+
+def block_bytes(task: Task, device: Device) -> int:
+    return footprint.working_bytes(task) if device.tuning is None else layout.of(task, device.tuning).size
+
+
+def cost(size: int, host_bytes: int, device: Device) -> Need:
+    """Of a block that is copied to and from this much of the arena."""
     if device.tuning is None:
-        working = footprint.working_bytes(task)
-        return Need(working, working)
-    block = round_up(layout.of(task, device.tuning).size, _DEVICE_PAGE)
-    tables = (task.input_bytes + task.output_bytes) // _HOST_BYTES_PER_TABLE_BYTE
-    return Need(block, block + round_up(tables + 1, _DEVICE_PAGE))
+        return Need(size, size)
+    block = round_up(size, _DEVICE_PAGE)
+    return Need(block, block + round_up(host_bytes // _HOST_BYTES_PER_TABLE_BYTE + 1, _DEVICE_PAGE))
 
 
 def algorithm(task: Task) -> str:
     if isinstance(task, Sort):
-        return "select" if task.selects else "radix"
+        return "quick" if task.in_place else "select" if task.selects else "radix"
     return "scan"

@@ -1,16 +1,17 @@
 """What a job computes, apart from where its data lies.
 
-A task reads columns of one length, packed one after the other, and writes its results likewise.
-Types are NumPy's `dtype.str`. Tasks are hashable, so what is derived from them can be cached.
+A task reads columns of one length, and writes others. Types are NumPy's `dtype.str`.
+Tasks are hashable, so what is derived from them can be cached.
 """
 
 from functools import cached_property, lru_cache
-from itertools import accumulate
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+
+from gpu.window import Window
 
 Operation = Literal["sum", "prod", "min", "max"]
 
@@ -41,7 +42,9 @@ class _Task(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True):
     shape: tuple[int, ...]
     fortran: bool = False  # of the input; results are in C order
     axis: int | None = None
-    ragged_rows: int | None = None  # their boundaries follow the columns, as int64
+    ragged_rows: int | None = None  # their boundaries are int64
+    window: Window | None = None  # only this part of the results' first axis; not for ragged rows
+    assembled: bool = False  # a column may be generated, or lie in several extents
 
     @cached_property
     def count(self) -> int:
@@ -64,10 +67,19 @@ class _Task(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True):
         return self.row_length
 
     @cached_property
-    def result_shape(self) -> tuple[int, ...]:
+    def full_shape(self) -> tuple[int, ...]:
+        """Of the results, before the window."""
         if self.axis is None:
             return (self.kept,)
         return (*self.shape[: self.axis], self.kept, *self.shape[self.axis + 1 :])
+
+    @cached_property
+    def full_count(self) -> int:
+        return prod(self.full_shape)
+
+    @cached_property
+    def result_shape(self) -> tuple[int, ...]:
+        return (self.window.length, *self.full_shape[1:]) if self.window else self.full_shape
 
     @cached_property
     def result_count(self) -> int:
@@ -76,7 +88,11 @@ class _Task(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True):
     @cached_property
     def is_transposed(self) -> bool:
         """Whether the input's rows do not lie one after the other."""
-        return self.fortran or (self.axis is not None and prod(self.shape[self.axis + 1 :]) > 1)
+        return self.fortran or self.result_is_transposed
+
+    @cached_property
+    def result_is_transposed(self) -> bool:
+        return self.axis is not None and prod(self.shape[self.axis + 1 :]) > 1
 
     @cached_property
     def results(self) -> tuple[str, ...]:
@@ -88,21 +104,20 @@ class _Task(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True):
         return 0 if self.ragged_rows is None else 8 * (self.ragged_rows + 1)
 
     @cached_property
+    def column_sizes(self) -> list[int]:
+        return [self.count * width(dtype) for dtype in self.columns]
+
+    @cached_property
+    def result_sizes(self) -> list[int]:
+        return [self.result_count * width(dtype) for dtype in self.results]
+
+    @cached_property
     def input_bytes(self) -> int:
-        return self.count * sum(map(width, self.columns)) + self.boundary_bytes
+        return sum(self.column_sizes) + self.boundary_bytes
 
     @cached_property
     def output_bytes(self) -> int:
-        return self.result_count * sum(map(width, self.results))
-
-    def input_offsets(self, base: int) -> list[int]:
-        return _pack(self.columns, self.count, base)
-
-    def boundaries_offset(self, base: int) -> int:
-        return base + self.input_bytes - self.boundary_bytes
-
-    def output_offsets(self, base: int) -> list[int]:
-        return _pack(self.results, self.result_count, base)
+        return sum(self.result_sizes)
 
     def index_of(self, position: int) -> int:
         """From a position counted row by row to the flat index in C order."""
@@ -113,10 +128,6 @@ class _Task(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True):
         return (row // inner * self.row_length + along) * inner + row % inner
 
 
-def _pack(dtypes: tuple[str, ...], count: int, base: int) -> list[int]:
-    return list(accumulate([count * width(dtype) for dtype in dtypes[:-1]], initial=base))
-
-
 class SortKey(Struct, frozen=True):
     """A column with nulls sorts as two keys: its null mask, then its values."""
 
@@ -125,6 +136,7 @@ class SortKey(Struct, frozen=True):
     nulls_first: bool = False  # places NaT
     by_magnitude: bool = False
     bits: tuple[int, int] | None = None  # compare only these, from the first up to the second
+    field: tuple[int, str] | None = None  # if the column holds records: the key's offset in them, and its type
 
 
 class Sort(_Task, frozen=True, kw_only=True, tag=True):
@@ -135,6 +147,33 @@ class Sort(_Task, frozen=True, kw_only=True, tag=True):
     indices: bool = False
     little_endian: bool = False  # else each column keeps its byte order
     limit: int | None = None  # not for ragged rows
+    in_place: bool = False  # by the quicksort, which leaves equal keys in any order
+
+    def type_of(self, key: SortKey) -> str:
+        return key.field[1] if key.field else self.columns[key.column]
+
+    @cached_property
+    def leading_column(self) -> int | None:
+        """The column that is the first key, unless that is only a field of it."""
+        return None if self.keys[0].field else self.keys[0].column
+
+    @cached_property
+    def carried(self) -> tuple[int, ...]:
+        """The returned columns that the sort of the first key does not move by itself."""
+        return tuple(column for column in self.returned if column != self.leading_column)
+
+    @cached_property
+    def can_be_in_place(self) -> bool:
+        """The quicksort moves one key, and with it one column of numbers or the positions."""
+        if len(self.keys) > 1 or self.leading_column is None or self.ragged_rows is not None:
+            return False
+        return len(self.carried) + self.indices <= 1 and all(self.columns[c][1] != "V" for c in self.carried)
+
+    @cached_property
+    def shows_ties(self) -> bool:
+        """Whether the order of equal keys can be seen in the results."""
+        key = self.keys[0]
+        return bool(self.carried or self.indices or key.by_magnitude or key.bits) or self.type_of(key)[1] == "f"
 
     @cached_property
     def kept(self) -> int:
@@ -144,7 +183,7 @@ class Sort(_Task, frozen=True, kw_only=True, tag=True):
     def selects(self) -> bool:
         """Whether picking out the kept items first beats sorting whole rows."""
         one_key = len(self.keys) == 1 and (self.rows == 1 or len(self.columns) == 1)
-        return one_key and self.row_length >= max(_SHORTEST_SELECTED_ROW, 4 * self.kept)
+        return one_key and not self.in_place and self.row_length >= max(_SHORTEST_SELECTED_ROW, 4 * self.kept)
 
     @cached_property
     def results(self) -> tuple[str, ...]:
@@ -163,6 +202,7 @@ class Scan(_Task, frozen=True, kw_only=True, tag=True):
     reverse: bool = False
     wrap: bool = False
     initial: int | None = None  # a 64-bit word's bits: as numbers, 0.0 and -0.0 would be one task
+    overflowed: bool = False  # `initial` is the total of earlier pieces, which has left 64 bits
 
     @cached_property
     def nullable(self) -> bool:
@@ -171,6 +211,13 @@ class Scan(_Task, frozen=True, kw_only=True, tag=True):
     @cached_property
     def results(self) -> tuple[str, ...]:
         return (self.out_dtype, *self.columns[1:])
+
+
+class Carry(NamedTuple):
+    """What the next piece of a row needs of those before it: its `initial` and `overflowed`."""
+
+    total: int | None
+    overflowed: bool
 
 
 Task = Sort | Scan

@@ -18,7 +18,7 @@ from gpu import messages as m
 from gpu.backend import Backend, Stage, open_backend
 from gpu.channel import SPIN_SECONDS, ParentChannel
 from gpu.child import become_child
-from gpu.errors import Cancelled, DeviceError, OutOfMemory, Overflow
+from gpu.errors import Cancelled, DeviceError, FileFault, OutOfMemory, Overflow
 from gpu.executor import Executor
 from gpu.tasks import interned
 
@@ -28,7 +28,7 @@ _IDLE_SECONDS = 1.0  # between probes
 _POLL_SECONDS = 0.005
 _START_SECONDS = 600.0
 # Rates that no working machine falls below. A step that takes longer has hung.
-_SLOWEST_BYTES_PER_SECOND = {"cuda": 100e6, "cpu": 1e6}
+_SLOWEST_BYTES_PER_SECOND = {"cuda": 100e6, "cpu": 1e6, "disk": 1e6}
 
 
 class Pulse:
@@ -55,11 +55,11 @@ class Pulse:
 
 
 class Worker:
-    def __init__(self, channel: ParentChannel[m.ToWorker], backend: Backend, pulse: Pulse) -> None:
+    def __init__(self, channel: ParentChannel[m.ToWorker], backend: Backend, arena: mmap, pulse: Pulse) -> None:
         self._channel = channel
         self._backend = backend
         self._pulse = pulse
-        self._executor = Executor(backend)
+        self._executor = Executor(backend, arena)
         self._jobs: deque[m.Job] = deque()  # the first one is running
         self._cancelled: set[int] = set()
         self._last_poll = 0.0
@@ -100,11 +100,12 @@ class Worker:
         self._last_poll = time.perf_counter()
         return bool(messages)
 
-    def _allow_for(self, size: int) -> None:
-        self._pulse.allow(size / _SLOWEST_BYTES_PER_SECOND[self._backend.device.kind])
+    def _allow_for(self, size: int, uses_disk: bool = False) -> None:
+        self._pulse.allow(size / _SLOWEST_BYTES_PER_SECOND["disk" if uses_disk else self._backend.device.kind])
 
     def _run(self, job: m.Job) -> m.Finished:
-        size = job.task.input_bytes + job.task.output_bytes
+        files = self._channel.receive_files(job.files)
+        size = job.workspace.pieces.step_bytes if job.workspace else job.task.input_bytes + job.task.output_bytes
         seconds: dict[str, float] = {}
         stage, since = "allocate", time.perf_counter()
 
@@ -120,18 +121,22 @@ class Worker:
                 self._read_messages(0)
             if job.id in self._cancelled:
                 raise Cancelled
-            self._allow_for(size)
+            self._allow_for(size, bool(files))
 
-        failure: m.Exhausted | m.Overflowed | m.Abandoned | None = None
+        failure: m.Failure | None = None
         try:
-            self._allow_for(size)
-            self._executor.execute(job, step)
+            self._allow_for(size, bool(files))
+            self._executor.execute(job, step, files)
         except OutOfMemory as error:
             failure = m.Exhausted(error.resource, error.required, error.available)
         except Overflow as error:
             failure = m.Overflowed(error.index)
+        except FileFault as error:
+            failure = m.FileFailed(str(error))
         except Cancelled:
             failure = m.Abandoned()
+        for descriptor in files:
+            os.close(descriptor)
         account(stage)
         return m.Finished(job.id, failure, seconds, self._executor.allocator.peak_bytes)
 
@@ -143,8 +148,9 @@ def main(opener: Callable[[str, mmap, Path, bool], Backend] = open_backend) -> N
         start = channel.receive()
         assert isinstance(start, m.Start)
         pulse = Pulse(channel, start.heartbeat_timeout)
-        backend = opener(start.device, mmap(start.arena_fd, 0), Path(start.cache_dir), start.debug_sync)
-        Worker(channel, backend, pulse).serve()
+        arena = mmap(start.arena_fd, 0)
+        backend = opener(start.device, arena, Path(start.cache_dir), start.debug_sync)
+        Worker(channel, backend, arena, pulse).serve()
     except ConnectionError:
         os._exit(0)
     except Exception as error:

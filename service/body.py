@@ -100,9 +100,6 @@ class Body:
         if self.size or await self.peek(1):
             raise Problem("invalid_option", f"{option} takes the place of a body. Send one or the other.")
 
-    def in_place(self) -> None:
-        """A body is never in the arena beforehand."""
-
     async def fill(self, lease: Lease) -> int:
         return await self.read_into(lease, 0, lease.size)
 

@@ -3,12 +3,14 @@
 import asyncio
 import os
 import socket
+from collections.abc import Callable
 from functools import partial
 
 from gpu.memory.units import MIB
 from service.arena import Lease
 from service.errors import Problem
 from service.holding import Held, in_thread
+from service.storage.disk import full_disk_reported
 
 # One thread copies from the page cache at a fraction of the memory's speed.
 _READERS = 8
@@ -29,6 +31,9 @@ class InMemory(Held):
     async def read(self, position: int, size: int) -> bytes:
         return bytes(self.view[position : position + size])
 
+    def write_to(self, descriptor: int, position: int) -> None:
+        write_all(descriptor, self.view, position)
+
     def send_some(self, link: socket.socket, position: int, stop: int) -> int:
         # Not sendfile: the socket would still point at these pages after they are reused.
         return link.send(self.view[position:stop])
@@ -37,14 +42,21 @@ class InMemory(Held):
 class OnDisk(Held):
     """Read with system calls, never mapped: a mapped file that is cut short kills its reader."""
 
+    on_free: Callable[[], None] | None = None
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._stamp = self._current_stamp()
         self.size = self._stamp[0]
 
     def _free(self) -> None:
+        if self.on_free:
+            self.on_free()
         # The last close of a deleted file frees its blocks, which takes a while.
-        asyncio.get_running_loop().run_in_executor(None, os.close, self.descriptor)
+        asyncio.get_running_loop().run_in_executor(None, self.close)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
 
     async def read(self, position: int, size: int) -> bytes:
         size = max(0, min(size, self.size - position))
@@ -58,8 +70,22 @@ class OnDisk(Held):
         share = max(_BYTES_PER_READER, -(-lease.size // _READERS))
         reads = (partial(self._fill, view[at : at + share], position + at) for at in range(0, lease.size, share))
         await asyncio.gather(*(in_thread(read, self, lease) for read in reads))
+        await self.check_unchanged()
+
+    async def write(self, data: "Content", position: int) -> None:
+        with full_disk_reported():
+            await in_thread(partial(data.write_to, self.descriptor, position), self, data)
+
+    async def check_unchanged(self) -> None:
         if await in_thread(self._current_stamp, self) != self._stamp:
             raise _changed()
+
+    def write_to(self, descriptor: int, position: int) -> None:
+        done = 0
+        while done < self.size:
+            if not (count := os.copy_file_range(self.descriptor, descriptor, self.size - done, done, position + done)):
+                raise _changed()
+            done += count
 
     def send_some(self, link: socket.socket, position: int, stop: int) -> int:
         return os.sendfile(link.fileno(), self.descriptor, position, stop - position)

@@ -8,15 +8,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from gpu.memory.units import KIB
+from service.admission import Admission
 from service.body import Body, headers_of
-from service.content import InMemory, OnDisk
+from service.content import Content, InMemory, OnDisk
 from service.formats import media
-from service.holding import in_thread
+from service.holding import in_thread, opened_in_thread
 from service.intake import Intake
 from service.options import Options, SortOptions
 from service.responses import ContentResponse, created
 from service.runtime import Runtime
 from service.sources import RawLayout, Source, Stored
+from service.storage.data_root import Draft
 from service.storage.dataset import new_record
 from service.work import Work
 
@@ -25,10 +27,12 @@ _COPIED_BYTES = 32 * KIB
 
 
 class Endpoints:
-    def __init__(self, runtime: Runtime, request: Request, options: Options) -> None:
+    def __init__(self, runtime: Runtime, request: Request, options: Options, held: ExitStack) -> None:
         self._runtime = runtime
         self._request = request
         self._options = options
+        self._held = held
+        self.admission = Admission(runtime, held, self._answer_file)
         value_dtype = options.value_dtype if isinstance(options, SortOptions) else None
         self.raw_layout = RawLayout(options.dtype, options.shape, value_dtype)
 
@@ -36,8 +40,8 @@ class Endpoints:
         if (path := self._options.out_path) is not None:
             await asyncio.to_thread(self._runtime.data_root.check_target, path, self._options.overwrite)
 
-    async def intake(self, body: Body, held: ExitStack) -> Intake:
-        runtime, options, raw = self._runtime, self._options, self.raw_layout
+    async def intake(self, body: Body) -> Intake:
+        runtime, options, raw, held = self._runtime, self._options, self.raw_layout, self._held
         source: Source = body
         if options.dataset is not None:
             await body.check_empty("dataset")
@@ -50,12 +54,14 @@ class Endpoints:
                 raw = RawLayout(stored.dtype, raw.shape or stored.shape, raw.value_dtype or stored.value_dtype)
         elif options.path is not None:
             await body.check_empty("path")
-            file = held.enter_context(await self._open(options.path))
+            file = held.enter_context(await opened_in_thread(partial(runtime.data_root.open, options.path)))
             format = media.format_of_name(options.path)
             source = Stored(file, media.MEDIA_TYPES[format] if format else "")
-        return Intake(runtime, options, self._accepted(), source, raw, held)
+        elif options.generate:
+            await body.check_empty("generate")
+        return Intake(runtime, options, self._accepted(), source, raw, held, self.admission)
 
-    async def deliver(self, work: Work, answer: InMemory, headers: dict[str, str]) -> Response:
+    async def deliver(self, work: Work, answer: Content, headers: dict[str, str]) -> Response:
         runtime, options = self._runtime, self._options
         if options.store:
             dtypes = [column.dtype for column in work.answer.columns]
@@ -68,9 +74,7 @@ class Endpoints:
         if work.format == "raw":
             headers |= media.raw_headers(work.answer)
         if options.out_path is not None:
-            await in_thread(
-                partial(runtime.data_root.publish, options.out_path, answer.view, options.overwrite), answer
-            )
+            await self._publish(options.out_path, answer)
             summary = {
                 "path": options.out_path,
                 "bytes": answer.size,
@@ -79,7 +83,7 @@ class Endpoints:
             }
             return JSONResponse(summary, headers=headers)
         headers["content-type"] = media.MEDIA_TYPES[work.format]
-        if answer.size <= _COPIED_BYTES:
+        if isinstance(answer, InMemory) and answer.size <= _COPIED_BYTES:
             return Response(bytes(answer.view), headers=headers)
         return ContentResponse(answer, headers, runtime.settings.upload_timeout)
 
@@ -89,10 +93,16 @@ class Endpoints:
             return (format,)
         return media.accepted_formats(headers_of(self._request).get("accept", ""))
 
-    async def _open(self, path: str) -> OnDisk:
-        opening = asyncio.ensure_future(asyncio.to_thread(lambda: OnDisk(self._runtime.data_root.open(path))))
-        try:
-            return await asyncio.shield(opening)
-        except asyncio.CancelledError:
-            opening.add_done_callback(lambda _: None if opening.exception() else opening.result().release())
-            raise
+    async def _answer_file(self, size: int) -> OnDisk:
+        if (path := self._options.out_path) is None:
+            return self._held.enter_context(await self._runtime.scratch.file(size))
+        return await self._draft(path, size)
+
+    async def _draft(self, path: str, size: int) -> Draft:
+        return self._held.enter_context(await opened_in_thread(partial(self._runtime.data_root.draft, path, size)))
+
+    async def _publish(self, path: str, answer: Content) -> None:
+        if not isinstance(draft := answer, Draft):
+            draft = await self._draft(path, answer.size)
+            await draft.write(answer, 0)
+        await in_thread(partial(self._runtime.data_root.publish, path, draft, self._options.overwrite), draft)

@@ -72,6 +72,7 @@ def out_of_memory(
     *,
     retryable: bool,
     max_items: int | None = None,
+    spill_fits: bool | None = None,
 ) -> Problem:
     what = "disk space" if resource == "disk" else f"{resource} memory"
     detail = f"The request ran out of {what}."
@@ -83,6 +84,8 @@ def out_of_memory(
         detail += f" Others hold the rest for now: try again, or send {smaller}."
     else:
         detail += f" Send {smaller}, or raise {setting} if the machine has more."
+    if spill_fits:
+        detail += " With spill=true it would succeed, in pieces."
     return Problem(
         "out_of_memory",
         detail,
@@ -91,6 +94,7 @@ def out_of_memory(
         available_bytes=available,
         max_items=max_items,
         retryable=retryable,
+        spill_fits=spill_fits,
     )
 
 

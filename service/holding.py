@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
+H = TypeVar("H", bound="Held")
 
 
 class Held(ABC):
@@ -55,3 +56,13 @@ async def to_its_end(work: Awaitable[T], *resources: Held) -> T:
 
 async def in_thread(work: Callable[[], T], *resources: Held, pool: Executor | None = None) -> T:
     return await to_its_end(asyncio.get_running_loop().run_in_executor(pool, work), *resources)
+
+
+async def opened_in_thread(opener: Callable[[], H]) -> H:
+    """If the caller is cancelled meanwhile, what was opened is released."""
+    opening = asyncio.get_running_loop().run_in_executor(None, opener)
+    try:
+        return await asyncio.shield(opening)
+    except asyncio.CancelledError:
+        opening.add_done_callback(lambda _: None if opening.exception() else opening.result().release())
+        raise

@@ -5,28 +5,24 @@ from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from gpu.memory.units import KIB
+from gpu.memory.units import KIB, MIB
 from gpu.tasks import little_endian
-from service.arena import Lease, pages
-from service.content import InMemory
+from service.admission import Admission, Admitted
+from service.arena import pages
+from service.body import Body
+from service.content import InMemory, OnDisk
 from service.errors import Problem, out_of_memory
 from service.formats import codec, helper, json_reader, media, npy
 from service.formats.media import Format
 from service.formats.schema import Schema, check_length
 from service.options import Options
 from service.runtime import Runtime
-from service.sources import RawLayout, Source
-from service.work import Work, prepare
+from service.sources import RawLayout, Source, Stored
+from service.work import Origin, Work, prepare
 
 # JSON this small is parsed in about a millisecond, so it may hold up the event loop.
 _INLINE_JSON_BYTES = 32 * KIB
-
-
-class Admitted(NamedTuple):
-    work: Work
-    data: InMemory
-    result: Lease
-    encoded: Lease
+_SPOOLED_BYTES = 16 * MIB  # at a time
 
 
 class _Found(NamedTuple):
@@ -35,6 +31,7 @@ class _Found(NamedTuple):
     schema: Schema
     format: Format
     load: Callable[[Work], Awaitable[Admitted]]
+    origin: Origin = "memory"
 
 
 class Intake:
@@ -46,6 +43,7 @@ class Intake:
         source: Source,
         raw: RawLayout,
         held: ExitStack,
+        admission: Admission,
     ) -> None:
         self._runtime = runtime
         self._arena = runtime.arena
@@ -54,22 +52,24 @@ class Intake:
         self._source = source
         self._raw = raw
         self._held = held  # the job's memory is released when this closes
+        self._admission = admission
         self._decoding = AsyncExitStack()  # the undecoded body and its helper
 
     async def plan(self) -> Work:
         async with self._decoding:
             found = await self._inspect()
-            return self._prepare(found.schema, found.format)
+            return self._prepare(found.schema, found.format, found.origin)
 
     async def admit(self) -> Admitted:
         async with self._decoding:
             found = await self._inspect()
-            work = self._prepare(found.schema, found.format)
-            self._runtime.budgets.check(work)
+            work = self._prepare(found.schema, found.format, found.origin)
             return await found.load(work)
 
     async def _inspect(self) -> _Found:
         source = self._source
+        if self._options.generate:
+            return self._generated()
         format = media.declared_format(source.media_type, self._raw.dtype is not None)
         if self._raw.value_dtype and format != "raw":
             raise Problem("invalid_option", "value_dtype is for a raw body, with dtype. For a table, use by.")
@@ -86,22 +86,29 @@ class Intake:
             return self._packed(npy.parse_header(header), "npy", len(header))
         return await self._inspect_encoded(format)
 
+    def _generated(self) -> _Found:
+        schema = self._raw.schema(None)
+        assert schema is not None, "the options have checked that"
+        if self._raw.value_dtype:
+            raise Problem("invalid_option", "generate makes one array. Leave out value_dtype.")
+        return _Found(schema, "npy", self._admission.admit, "generated")
+
     def _refuse_unseen(self, format: Format | None) -> None:
         """Reading the body's first byte tells the caller to send it all."""
         size = self._source.size
         _check_size(format, size or 0)
         if format and (schema := self._raw.schema(size if format == "raw" else None)):
-            self._runtime.budgets.check(self._prepare(schema, format))
-        elif size is not None:
+            self._runtime.budgets.check(self._prepare(schema, format, "body" if format in ("raw", "npy") else "memory"))
+        elif size is not None and not self._runtime.budgets.spills(self._options):
             self._check_host(size)
 
-    def _prepare(self, schema: Schema, format: Format) -> Work:
+    def _prepare(self, schema: Schema, format: Format, origin: Origin) -> Work:
         dtype, shape, _ = self._raw
         if dtype and (schema.form == "table" or little_endian(schema.columns[0].dtype) != dtype):
             raise Problem("invalid_option", "dtype is not the type that the data declares. Leave it out.")
         if shape and shape != schema.shape:
             raise Problem("invalid_option", f"shape is not the data's own, {schema.shape}. Leave it out.")
-        return prepare(self._options, schema, format, self._accepted)
+        return prepare(self._options, schema, format, self._accepted, origin)
 
     async def _inspect_raw(self) -> _Found:
         if schema := self._raw.schema(self._source.size):
@@ -110,7 +117,7 @@ class Intake:
         schema = self._raw.schema(data.size)
         assert schema is not None
         check_length(schema, data.size)
-        return _Found(schema, "raw", partial(self._with_room, data=data))
+        return _Found(schema, "raw", partial(self._admission.admit, present=data))
 
     def _packed(self, schema: Schema, format: Format, header_bytes: int) -> _Found:
         """The bytes are the columns themselves, so the whole job's room is taken before they are read."""
@@ -119,16 +126,30 @@ class Intake:
             check_length(schema, source.size - header_bytes)
 
         async def load(work: Work) -> Admitted:
-            if data := source.in_place():
-                return await self._with_room(work, self._held.enter_context(data))
-            job = await self._with_room(work)
-            received = await source.fill(job.data.lease)
+            if isinstance(source, Stored):
+                content, start = source.rest()
+                job = await self._admission.admit(work, content, start)
+                if isinstance(job.data, InMemory) and job.data is not content:
+                    await source.fill(job.data.lease)
+                return job
+            job = await self._admission.admit(work)
+            data = job.data
+            received = await (source.fill(data.lease) if isinstance(data, InMemory) else self._spool(source, data, job))
             if await source.peek(1):
                 raise Problem("malformed_input", f"The body goes on after its {schema.count:,} items. Check its shape.")
             check_length(schema, received)
             return job
 
-        return _Found(schema, format, load)
+        return _Found(schema, format, load, source.origin if isinstance(source, Stored) else "body")
+
+    async def _spool(self, body: Body, file: OnDisk, job: Admitted) -> int:
+        """Through the room that the job's pieces will use afterwards."""
+        received, most = 0, min(job.room.size, _SPOOLED_BYTES)
+        while received < file.size and (size := await body.read_into(job.room, 0, min(most, file.size - received))):
+            with InMemory(job.room, 0, size) as piece:
+                await file.write(piece, received)
+            received += size
+        return received
 
     async def _inspect_encoded(self, format: Format) -> _Found:
         source = self._source
@@ -137,7 +158,8 @@ class Intake:
             reader = codec.open_reader(format, memoryview(small), self._raw.dtype, None)
 
             async def load_inline(work: Work) -> Admitted:
-                job = await self._with_room(work)
+                job = await self._admission.admit(work)
+                assert isinstance(job.data, InMemory)
                 reader.fill(self._arena.view, job.data.offset)
                 return job
 
@@ -155,27 +177,14 @@ class Intake:
         assert schema is not None
 
         async def load(work: Work) -> Admitted:
+            self._runtime.budgets.check(work)
             self._check_host(text.size, working, work.data.size)
-            [lease] = await self._lease(work, work.data.size)
+            lease = await self._admission.lease(work, work.data.size)
             await decoder.ask(helper.Fill(lease.offset), text, lease)
             await self._decoding.aclose()  # its memory may be needed for the answer
-            return await self._with_room(work, self._held.enter_context(InMemory(lease)))
+            return await self._admission.admit(work, self._held.enter_context(InMemory(lease)))
 
         return _Found(schema, format, load)
-
-    async def _with_room(self, work: Work, data: InMemory | None = None) -> Admitted:
-        if data:
-            return Admitted(work, data, *await self._lease(work, work.result_bytes, work.encoded_bytes))
-        lease, result, encoded = await self._lease(work, work.data.size, work.result_bytes, work.encoded_bytes)
-        return Admitted(work, self._held.enter_context(InMemory(lease)), result, encoded)
-
-    async def _lease(self, work: Work, *sizes: int) -> list[Lease]:
-        try:
-            leases = await self._arena.lease(*sizes)
-        except Problem as refusal:
-            required, available = refusal.fields["required_bytes"], refusal.fields["available_bytes"]
-            raise self._runtime.budgets.shortage(work, "host", required, available) from None
-        return [self._held.enter_context(lease) for lease in leases]
 
     def _check_host(self, *sizes: int) -> None:
         """What this request itself holds at once is not worth retrying for."""

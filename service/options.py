@@ -1,6 +1,8 @@
 """The query options of each route. Anything unknown is refused, never ignored."""
 
+import re
 from functools import lru_cache
+from math import prod
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 from urllib.parse import parse_qsl
 
@@ -15,6 +17,8 @@ from pydantic import (
     model_validator,
 )
 
+from gpu.generation import MOST_ITEMS
+from gpu.places import Pattern
 from gpu.tasks import Operation
 from service.errors import Problem, quote
 from service.formats.media import Format
@@ -42,10 +46,19 @@ def _parse_bits(text: str) -> tuple[int, int]:
     return int(low), int(high)
 
 
+def _parse_slice(text: str) -> tuple[int | None, int | None, int | None]:
+    match = re.fullmatch(r"(-?\d{1,30})?:(-?\d{1,30})?(?::(-?\d{1,30})?)?", text, re.ASCII)
+    if not match or (match[3] and not int(match[3])):
+        raise ValueError("use START:STOP:STEP as in Python, such as :10 or ::-1, with a step other than 0")
+    start, stop, step = (int(part) if part else None for part in match.groups())
+    return start, stop, step
+
+
 _TEXT = WithJsonSchema({"type": "string"})
 Dtype = Annotated[str, AfterValidator(parse_dtype)]
 Shape = Annotated[tuple[int, ...], BeforeValidator(_parse_shape), _TEXT]
 Bits = Annotated[tuple[int, int], BeforeValidator(_parse_bits), _TEXT]
+Slice = Annotated[tuple[int | None, int | None, int | None], BeforeValidator(_parse_slice), _TEXT]
 Axis = Annotated[int | None, BeforeValidator(_parse_axis), _TEXT]
 ValueDtype = Annotated[Dtype | None, Field(description="Raw data is all keys, then all values of this type.")]
 Ttl = Annotated[float | None, Field(gt=0, le=10**10, description="Seconds until the dataset is deleted.")]
@@ -77,6 +90,10 @@ class _JobOptions(_Layout):
     format: Format | None = Field(None, description="The answer's format. By default Accept, else the input's.")
     dataset: str | None = Field(None, description="Read this dataset, with no body.")
     path: str | None = Field(None, description="Read this file under the data root, with no body.")
+    generate: Pattern | None = Field(None, description="Make the input from dtype, shape and seed, with no body.")
+    seed: int | None = Field(None, ge=0, lt=2**64, description="For generate=random. By default 0.")
+    slice: Slice | None = Field(None, description="START:STOP:STEP of the result's first axis, as in Python.")
+    spill: bool | None = Field(None, description="Run a job that does not fit in pieces. By default SORTYARD_SPILL.")
     out_path: str | None = Field(None, description="Write the answer to this file under the data root.")
     overwrite: bool = Field(False, description="Let out_path replace a file.")
     store: bool = Field(False, description="Keep the answer as a dataset.")
@@ -85,8 +102,12 @@ class _JobOptions(_Layout):
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
+        inputs = [self.dataset, self.path, self.generate]
         clashes = {
-            "Give dataset or path, not both.": self.dataset is not None and self.path is not None,
+            "Give only one of dataset, path and generate.": inputs.count(None) < len(inputs) - 1,
+            "generate needs dtype and shape.": self.generate and None in (self.dtype, self.shape),
+            f"generate makes at most {MOST_ITEMS:,} items.": self.generate and prod(self.shape or ()) > MOST_ITEMS,
+            "seed needs generate=random.": self.seed is not None and self.generate != "random",
             "Give store or out_path, not both.": self.store and self.out_path is not None,
             "overwrite needs out_path.": self.overwrite and self.out_path is None,
             "durable and ttl need store=true.": not self.store and (self.durable, self.ttl) != (None, None),
@@ -107,7 +128,7 @@ class SortOptions(_JobOptions):
     key: Literal["abs"] | None = Field(None, description="Order by magnitude.")
     bits: Bits | None = Field(None, description="LO:HI compares only bits LO to HI-1 of unsigned keys.")
     stable: bool = Field(True, description="false lets equal keys come in any order.")
-    algorithm: Literal["auto", "radix"] = "auto"
+    algorithm: Literal["auto", "radix", "quick"] = Field("auto", description="quick works in place, and is unstable.")
 
 
 class ScanOptions(_JobOptions):

@@ -2,22 +2,21 @@
 
 import time
 from contextlib import ExitStack
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from gpu import messages as m
-from gpu.planning import algorithm
+from service.admission import Admitted
 from service.body import Body, headers_of
-from service.content import InMemory
+from service.computation import compute
+from service.content import Content, InMemory, OnDisk, write_all
 from service.endpoints import Endpoints
 from service.errors import Problem
-from service.formats import codec, helper, npy
-from service.formats.schema import type_name
-from service.intake import Admitted
+from service.formats import codec, helper
+from service.holding import in_thread
 from service.options import Options
 from service.runtime import Runtime
-from service.work import HEADER_ROOM, Work
 
 
 async def run_request(runtime: Runtime, request: Request, options: Options) -> Response:
@@ -26,47 +25,39 @@ async def run_request(runtime: Runtime, request: Request, options: Options) -> R
     runtime.check_accepting()
     started = time.perf_counter()
     with Body(request, runtime.settings) as body, runtime.queue.place(), ExitStack() as held:
-        endpoints = Endpoints(runtime, request, options)
+        endpoints = Endpoints(runtime, request, options, held)
         async with body.supervised():
             await endpoints.check_target()
-            job = await (await endpoints.intake(body, held)).admit()
+            job = await (await endpoints.intake(body)).admit()
             admitted = time.perf_counter()
-            stages = await _compute(runtime, job)
+            job, stages = await compute(runtime, endpoints.admission, job)
             computed = time.perf_counter()
-            answer = held.enter_context(await _encode(runtime, job))
+            endpoints.admission.release_workspace()
+            answer = await _encode(runtime, job)
+            held.enter_context(answer)
         seconds = {
             "receive": admitted - started,
             "queue": max(0.0, computed - admitted - sum(stages.values())),
             **stages,
             "encode": time.perf_counter() - computed,
         }
-        return await endpoints.deliver(job.work, answer, _headers(runtime, job.work, seconds))
+        return await endpoints.deliver(job.work, answer, _headers(runtime, job, seconds))
 
 
-async def _compute(runtime: Runtime, job: Admitted) -> dict[str, float]:
-    work, budgets = job.work, runtime.budgets
-    target = job.result.offset + HEADER_ROOM
-    outcome = await runtime.queue.run(work.task, job.data.offset, target, budgets.device_bytes, job.data, job.result)
-    failure = outcome.failure
-    if isinstance(failure, m.Exhausted):
-        raise budgets.shortage(work, failure.resource, failure.required, failure.available)
-    if isinstance(failure, m.Overflowed):
-        name = type_name(work.task.results[0])
-        detail = f"The result at index {failure.index} does not fit {name}. Use out_dtype=float64 or overflow=wrap."
-        raise Problem("overflow", detail, index=failure.index)
-    assert failure is None, "only a job that nobody waits for is abandoned"
-    return outcome.seconds
-
-
-async def _encode(runtime: Runtime, job: Admitted) -> InMemory:
+async def _encode(runtime: Runtime, job: Admitted) -> Content:
     work, result = job.work, job.result
+    if isinstance(result, OnDisk):
+        await in_thread(partial(write_all, result.descriptor, memoryview(work.header), 0), result)
+        return result.retain()
     if work.format not in codec.ENCODED_FORMATS:
-        header = npy.write_header(work.answer.columns[0].dtype, work.answer.shape) if work.format == "npy" else b""
-        result.view[HEADER_ROOM - len(header) : HEADER_ROOM] = header
-        return InMemory(result, HEADER_ROOM - len(header))
-    words = tuple(place.words for place in work.data.places(job.data.offset))
-    inherited = words, work.data.boundaries_at(job.data.offset)
-    encoding = codec.Encoding(work.format, work.answer, result.offset + HEADER_ROOM, *inherited, job.encoded.offset)
+        start = work.header_room - len(work.header)
+        result.view[start : work.header_room] = work.header
+        return InMemory(result, start)
+    base = job.data.offset + job.data_start if isinstance(job.data, InMemory) else 0
+    inherited = tuple(place.words for place in work.data.places(base)), work.data.boundaries_at(base)
+    encoding = codec.Encoding(
+        work.format, work.answer, result.offset + work.header_room, *inherited, job.encoded.offset
+    )
     if work.helper_bytes:
         async with runtime.helpers.borrow() as encoder:
             request = helper.Encode(encoding, await encoder.allow(work.helper_bytes))
@@ -77,9 +68,9 @@ async def _encode(runtime: Runtime, job: Admitted) -> InMemory:
     return InMemory(job.encoded)
 
 
-def _headers(runtime: Runtime, work: Work, seconds: dict[str, float]) -> dict[str, str]:
+def _headers(runtime: Runtime, job: Admitted, seconds: dict[str, float]) -> dict[str, str]:
     return {
         "sortyard-device": runtime.budgets.device.kind,
-        "sortyard-algorithm": algorithm(work.task),
+        "sortyard-algorithm": job.placement.algorithm,
         "server-timing": ", ".join([f"{stage};dur={spent * 1000:.3f}" for stage, spent in seconds.items()]),
     }

@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from msgspec import Struct
@@ -18,8 +18,11 @@ from gpu.memory.host import HostMemory
 class Child(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, process: subprocess.Popen[bytes], kinds: Any, on_message: Callable[[Any], None]) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], files: socket.socket, kinds: Any, on_message: Callable[[Any], None]
+    ) -> None:
         self._process = process
+        self._files = files
         self._unframer = Unframer[Any](kinds)
         self._on_message = on_message
         self._host = HostMemory()
@@ -34,25 +37,35 @@ class Child(asyncio.Protocol):
     @classmethod
     async def spawn(cls, module: str, arena_fd: int, kinds: Any, on_message: Callable[[Any], None]) -> "Child":
         ours, theirs = socket.socketpair()
+        our_files, their_files = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # The child imports what we import, and nothing from the working directory besides.
         env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         env.pop("SORTYARD_API_KEYS", None)
-        with theirs:
-            command = [sys.executable, "-P", "-m", module, str(theirs.fileno())]
+        with theirs, their_files:
+            passed = theirs.fileno(), their_files.fileno()
+            command = [sys.executable, "-P", "-m", module, *map(str, passed)]
             try:
                 process = subprocess.Popen(  # noqa: ASYNC220  # vfork returns at once; the loop's own spawn forks
-                    command, stdin=subprocess.DEVNULL, pass_fds=(theirs.fileno(), arena_fd), env=env, process_group=0
+                    command, stdin=subprocess.DEVNULL, pass_fds=(*passed, arena_fd), env=env, process_group=0
                 )
             except OSError:
                 ours.close()
+                our_files.close()
                 raise
-        child = cls(process, kinds, on_message)
+        child = cls(process, our_files, kinds, on_message)
         await asyncio.get_running_loop().create_unix_connection(lambda: child, sock=ours)
         return child
 
-    def send(self, message: Struct) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(frame(message))
+    def send(self, message: Struct, files: Sequence[int] = ()) -> None:
+        if self._transport.is_closing():
+            return
+        if files:
+            try:
+                socket.send_fds(self._files, [b"f"], files)  # only a few are ever unread, so this does not wait
+            except OSError:
+                self.kill()
+                return
+        self._transport.write(frame(message))
 
     def kill(self) -> None:
         if not self.ending:
@@ -68,6 +81,7 @@ class Child(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.ending = True
+        self._files.close()
         self._process.kill()
         self._reap()
 

@@ -3,14 +3,13 @@
 import asyncio
 import time
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
 from gpu import messages as m
 from gpu.channel import SPIN_SECONDS
-from gpu.tasks import Task
 from service.errors import Problem
 from service.holding import Held
 from service.process import Child
@@ -22,6 +21,7 @@ _SENT_AHEAD = 4
 @dataclass(slots=True)
 class _Ticket:
     job: m.Job
+    files: Sequence[int]
     leases: tuple[Held, ...]
     answer: asyncio.Future[m.Finished]
     crashed_once: bool = False
@@ -62,13 +62,13 @@ class JobQueue:
         finally:
             self.depth -= 1
 
-    async def run(self, task: Task, source: int, target: int, limit: int, *leases: Held) -> m.Finished:
+    async def run(self, job: m.Job, files: Sequence[int], *leases: Held) -> m.Finished:
         """If the caller is cancelled, `leases` stay held until the worker has let go of the job."""
         if self._refusal:
             raise Problem("not_ready", self._refusal)
-        job = m.Job(next(self._ids), task, source, target, limit)
+        job.id, job.files = next(self._ids), len(files)
         held = tuple(lease.retain() for lease in leases)
-        ticket = self._waiting[job.id] = _Ticket(job, held, asyncio.get_running_loop().create_future())
+        ticket = self._waiting[job.id] = _Ticket(job, files, held, asyncio.get_running_loop().create_future())
         self._dispatch()
         try:
             until = time.perf_counter() + SPIN_SECONDS
@@ -119,4 +119,4 @@ class JobQueue:
         while self._worker and self._waiting and len(self._sent) < _SENT_AHEAD:
             _, ticket = self._waiting.popitem(last=False)
             self._sent.append(ticket)
-            self._worker.send(ticket.job)
+            self._worker.send(ticket.job, ticket.files)

@@ -1,10 +1,16 @@
 """Which rows a task works on, from `axis` and the data's form."""
 
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
+from msgspec.structs import replace
+
+from gpu.tasks import Task
+from gpu.window import Window
 from service.errors import Problem
-from service.formats.schema import Schema
+from service.formats.schema import Ragged, Schema
 from service.options import Options
+
+T = TypeVar("T", bound=Task)
 
 
 class Geometry(TypedDict):
@@ -13,6 +19,7 @@ class Geometry(TypedDict):
     fortran: bool
     axis: int | None
     ragged_rows: int | None
+    assembled: bool
 
 
 def geometry(options: Options, data: Schema) -> Geometry:
@@ -31,4 +38,13 @@ def geometry(options: Options, data: Schema) -> Geometry:
         fortran=data.fortran,
         axis=None if axis is None or len(data.shape) == 1 else axis % rank,
         ragged_rows=data.ragged.rows if data.ragged and axis is not None else None,
+        assembled=options.generate is not None,
     )
+
+
+def sliced(options: Options, task: T, ragged: Ragged | None) -> tuple[T, Ragged | None]:
+    """Ragged rows are picked out as the answer is written, and all else by the task."""
+    if options.slice is None:
+        return task, ragged
+    window = Window.of(range(ragged.rows if ragged else task.full_shape[0])[slice(*options.slice)])
+    return (task, replace(ragged, window=window)) if ragged else (replace(task, window=window), None)

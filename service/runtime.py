@@ -16,6 +16,8 @@ from service.helpers import HelperPool
 from service.queue import JobQueue
 from service.settings import Settings
 from service.storage.data_root import DataRoot
+from service.storage.disk import DiskBudget
+from service.storage.scratch import Scratch
 from service.storage.store import DatasetStore
 from service.supervisor import Supervisor
 
@@ -33,7 +35,9 @@ class Runtime:
         self.settings = settings
         self.keys = Keys(settings)
         self.data_root = DataRoot(settings)
-        self.datasets = DatasetStore(settings)
+        self.disk = DiskBudget(settings.disk_limit)
+        self.datasets = DatasetStore(settings, self.disk)
+        self.scratch = Scratch(settings.state_dir, self.disk)
         self.queue = JobQueue(settings.queue_size)
         self.supervisor = Supervisor(settings, self.queue, self._meet)
         self.started = asyncio.Event()
@@ -45,27 +49,19 @@ class Runtime:
     @property
     def budgets(self) -> Budgets:
         if self._budgets is None:
-            raise Problem("not_ready", "The server is starting. Try again shortly.")
+            raise Problem("not_ready", self.supervisor.trouble)
         return self._budgets
 
     def check_accepting(self) -> None:
         """Jobs may queue while a worker is being replaced."""
-        if self.draining:
-            raise Problem("not_ready", "The server is shutting down. Try again, or use another replica.")
-        if self.supervisor.state in ("starting", "failed"):
+        if self.draining or self.supervisor.state != "replacing":
             self.check_ready()
 
     def check_ready(self) -> None:
         if self.draining:
-            self.check_accepting()
-        if (state := self.supervisor.state) != "ready":
-            cause = self.supervisor.cause
-            details = {
-                "starting": "The server is starting. Try again shortly.",
-                "replacing": f"The worker is being replaced: {cause}. Try again shortly.",
-                "failed": f"The worker cannot be brought back: {cause}. Check the device and restart.",
-            }
-            raise Problem("not_ready", details[state])
+            raise Problem("not_ready", "The server is shutting down. Try again, or use another replica.")
+        if self.supervisor.state != "ready":
+            raise Problem("not_ready", self.supervisor.trouble)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -85,7 +81,7 @@ class Runtime:
     def _meet(self, device: Device) -> None:
         if self._budgets:
             return
-        budgets = self._budgets = Budgets.choose(self.settings, device, self._host.total_bytes())
+        budgets = self._budgets = Budgets.choose(self.settings, device, self._host.total_bytes(), self.scratch)
         self.arena.limit = budgets.host_bytes
         self.started.set()
         log.info(
@@ -100,5 +96,6 @@ class Runtime:
             try:
                 await self.datasets.delete_expired()
                 await self.arena.release_spare()
+                await self.scratch.refresh()
             except Exception:
                 log.exception("housekeeping failed")

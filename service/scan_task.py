@@ -10,7 +10,7 @@ from service.errors import Problem, quote
 from service.formats.json_values import to_column
 from service.formats.schema import Column, Schema
 from service.options import ScanOptions
-from service.rows import geometry
+from service.rows import geometry, sliced
 
 
 def scan_task(options: ScanOptions, data: Schema) -> tuple[Scan, Schema]:
@@ -30,7 +30,7 @@ def scan_task(options: ScanOptions, data: Schema) -> tuple[Scan, Schema]:
         wrap=options.overflow == "wrap",
         initial=None if options.initial is None else _initial(options.initial, options.op, item, result),
     )
-    ragged = None if task.ragged_rows is None else data.ragged
+    task, ragged = sliced(options, task, None if task.ragged_rows is None else data.ragged)
     return task, Schema("array", task.result_shape, (Column(column.name, result.str, column.nullable),), ragged=ragged)
 
 

@@ -25,8 +25,9 @@ class Settings(BaseSettings):
     device: Literal["auto", "cuda", "cpu"] = Field("auto", description="auto, cuda or cpu")
     device_memory_limit: Size | None = Field(None, description="budget on the card, such as 2GiB")
     host_memory_limit: Size | None = Field(None, description="budget for data in host memory")
-    disk_limit: Size | None = Field(None, description="budget for durable datasets")
+    disk_limit: Size | None = Field(None, description="budget for durable datasets and scratch files")
     max_body_bytes: Size | None = Field(None, description="largest request body")
+    spill: bool = Field(False, description="run a job that does not fit in pieces, unless it says otherwise")
     queue_size: PositiveInt = Field(256, description="jobs admitted at once")
     job_timeout: PositiveFloat = Field(3600, description="seconds from the end of an upload to its answer")
     upload_timeout: PositiveFloat = Field(30, description="seconds for which a transfer may stall")
@@ -39,7 +40,7 @@ class Settings(BaseSettings):
     )
     state_dir: Path = Field(
         default_factory=lambda: _user_folder("XDG_STATE_HOME", "~/.local/state"),
-        description="folder for durable datasets",
+        description="folder for durable datasets and scratch files",
     )
     data_root: Path | None = Field(None, description="folder open to path and out_path")
     api_keys: SecretStr | None = Field(None, description="name:secret,...")

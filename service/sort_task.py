@@ -1,14 +1,13 @@
 """From a sort's options and its data's schema to the task and the answer's schema."""
 
-from itertools import accumulate
-
 from msgspec.structs import replace
 
 from gpu.tasks import INDEX, Sort, SortKey, little_endian, width
 from service.errors import Problem, quote
+from service.formats import records
 from service.formats.schema import Column, Schema, type_name
 from service.options import SortOptions
-from service.rows import geometry
+from service.rows import geometry, sliced
 
 
 def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sort, Schema]:
@@ -18,25 +17,20 @@ def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sor
     _check_key(options, data.columns[position])
     rows = geometry(options, data)
     ragged = None if data.ragged is None or rows["ragged_rows"] is None else replace(data.ragged, limit=options.limit)
-    starts = list(accumulate((1 + column.nullable for column in data.columns), initial=0))
-    nulls_first = options.nulls == "first"
-    keys: tuple[SortKey, ...] = (
-        SortKey(starts[position], options.order == "desc", nulls_first, options.key == "abs", options.bits),
-    )
-    if data.columns[position].nullable:
-        keys = (SortKey(starts[position] + 1, descending=nulls_first), *keys)
-
     columns = () if options.output == "indices" else data.columns
     if raw_answer:
         columns = tuple(replace(column, dtype=little_endian(column.dtype)) for column in columns)
     task = Sort(
         **rows,
         limit=None if ragged else options.limit,
-        keys=keys,
-        returned=tuple(range(starts[-1])) if columns else (),
+        keys=_keys(options, data, position),
+        returned=tuple(range(len(data.dtypes))) if columns else (),
         indices=options.output != "values",
         little_endian=raw_answer,
     )
+    if options.algorithm == "quick":
+        task = _in_place(task, options.stable)
+    task, ragged = sliced(options, task, ragged)
 
     form = data.form
     if options.output == "both":
@@ -45,11 +39,36 @@ def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sor
         columns += (Column("index" if data.form == "table" else "indices", INDEX),)
         if data.form != "table":
             form = "pairs" if options.output == "both" else "array"
-    return task, Schema(form, task.result_shape, columns, ragged=ragged)
+    return task, Schema(form, task.result_shape, columns, ragged=ragged, records=None if task.indices else data.records)
+
+
+def _keys(options: SortOptions, data: Schema, position: int) -> tuple[SortKey, ...]:
+    column, nulls_first = data.columns[position], options.nulls == "first"
+    key = SortKey(0, options.order == "desc", nulls_first, options.key == "abs", options.bits)
+    if data.records:
+        return tuple(replace(key, field=field) for field in records.key_fields(column, data.records.offsets[position]))
+    first = sum(1 + earlier.nullable for earlier in data.columns[:position])
+    return (*[SortKey(first + 1, descending=nulls_first)] * column.nullable, replace(key, column=first))
+
+
+def _in_place(task: Sort, stable: bool) -> Sort:
+    if not task.can_be_in_place:
+        raise Problem(
+            "invalid_option",
+            "algorithm=quick takes rows of one length, and one key without nulls, "
+            "with its indices or one column of numbers. Use algorithm=auto.",
+        )
+    if stable and task.shows_ties:
+        raise Problem(
+            "invalid_option", "algorithm=quick may reorder equal keys, and here it would show. Add stable=false."
+        )
+    return replace(task, in_place=True)
 
 
 def _check_key(options: SortOptions, column: Column) -> None:
-    kind, name = ("text", "text") if column.words else (column.dtype[1], type_name(column.dtype))
+    kind, name = (
+        ("text", "text") if column.words or column.dtype[1] in "SU" else (column.dtype[1], type_name(column.dtype))
+    )
     if options.key and kind in ("text", "M"):
         raise Problem("invalid_option", f"key=abs needs numbers, and the keys are {name}. Leave it out.")
     if options.bits and kind != "u":

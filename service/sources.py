@@ -1,6 +1,6 @@
 """Where a job's data comes from: the request's body, a dataset, or a file."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpu.tasks import width
 from service.arena import Arena, Lease
@@ -46,12 +46,13 @@ class Stored:
     def skip(self, size: int) -> None:
         self._position += size
 
-    def in_place(self) -> InMemory | None:
-        """The rest, if it is in the arena already."""
-        content = self._content
-        if not isinstance(content, InMemory):
-            return None
-        return InMemory(content.lease, content.start + self._position, content.start + content.size)
+    @property
+    def origin(self) -> Literal["memory", "file"]:
+        return "memory" if isinstance(self._content, InMemory) else "file"
+
+    def rest(self) -> tuple[Content, int]:
+        """The content, and where what is unread begins."""
+        return self._content, self._position
 
     async def fill(self, lease: Lease) -> int:
         assert not isinstance(self._content, InMemory), "that is used in place"
@@ -60,8 +61,8 @@ class Stored:
         return lease.size
 
     async def read_rest(self, arena: Arena, most: int | None = None) -> InMemory:
-        if rest := self.in_place():
-            return rest
+        if isinstance(content := self._content, InMemory):
+            return InMemory(content.lease, content.start + self._position, content.start + content.size)
         [lease] = await arena.lease(self.size - self._position)
         with lease:
             await self.fill(lease)

@@ -53,6 +53,15 @@ class Supervisor:
     def pid(self) -> int | None:
         return self._worker.pid if self._worker else None
 
+    @property
+    def trouble(self) -> str:
+        """Why there is no worker."""
+        if self.state == "starting":
+            return "The server is starting. Try again shortly."
+        if self.state == "failed":
+            return f"The worker cannot be brought back: {self.cause}. Check the device and restart."
+        return f"The worker is being replaced: {self.cause}. Try again shortly."
+
     async def run(self, arena_fd: int) -> None:
         """Runs until cancelled. Raises StartupError if the very first worker does not come up."""
         try:
@@ -137,7 +146,7 @@ class Supervisor:
 
     def _give_up(self) -> None:
         self.state = "failed"
-        self._queue.refuse(f"The worker cannot be brought back: {self.cause}. Check the device and restart.")
+        self._queue.refuse(self.trouble)
 
     def _receive(self, message: m.FromWorker) -> None:
         self._silent_seconds = 0.0

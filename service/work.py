@@ -1,49 +1,72 @@
 """A request once its data's schema is known: the task, the answer, and the room that they take."""
 
 from functools import lru_cache
-from mmap import PAGESIZE
+from typing import Literal
 
 from msgspec.structs import replace
 
 from gpu.memory.units import KIB, ceil_div
-from gpu.tasks import Task
+from gpu.tasks import Scan, Sort, Task
 from service.arena import pages
 from service.errors import Problem
-from service.formats import codec
+from service.formats import codec, npy
 from service.formats.media import Accepted, Format
 from service.formats.schema import Schema
 from service.options import Options, SortOptions
 from service.scan_task import scan_task
 from service.sort_task import sort_task
 
-# Before the results, so that a .npy answer is one piece. Raw answers count it too, so that
-# one plan holds for both.
-HEADER_ROOM = PAGESIZE
 # An answer this small is encoded in less time than a helper takes to be asked.
 _INLINE_ANSWER_BYTES = 128 * KIB
 
+# Items in a file or a body need not come into memory whole.
+Origin = Literal["memory", "file", "body", "generated"]
+
 
 class Work:
-    def __init__(self, options: Options, data: Schema, format: Format) -> None:
-        self._options = options
+    def __init__(self, options: Options, data: Schema, format: Format, origin: Origin) -> None:
+        self.options = options
         self.data = data
         self.format = format
+        self.origin = origin
         self.task: Task
+        self.lean_task: Sort | None = None  # the same answer in less memory
         if isinstance(options, SortOptions):
-            self.task, answer = sort_task(options, data, raw_answer=format == "raw")
+            sort, answer = sort_task(options, data, raw_answer=format == "raw")
+            if options.algorithm == "auto" and sort.can_be_in_place and not (options.stable and sort.shows_ties):
+                self.lean_task = replace(sort, in_place=True)
+            self.task = sort
         else:
             self.task, answer = scan_task(options, data)
         self.answer = answer
-        self.result_bytes = HEADER_ROOM + self.task.output_bytes
+        self.streams = isinstance(self.task, Scan) and origin == "generated" and options.slice is not None
+        self.header = npy.header_of(answer) if format == "npy" else b""
+        # Before the results, so that a .npy answer is one piece. Raw answers count it too, so that
+        # one plan holds for both.
+        self.header_room = pages(len(self.header) or 1)
+        self.data_bytes = 0 if origin == "generated" else data.size
+        self.result_bytes = self.header_room + self.task.output_bytes
         self.encoded_bytes = codec.size_bound(format, answer) if format in codec.ENCODED_FORMATS else 0
         self.helper_bytes = codec.writing_bytes(format, answer) if self.encoded_bytes > _INLINE_ANSWER_BYTES else 0
-        self.host_bytes = sum(map(pages, (data.size, self.result_bytes, self.encoded_bytes, self.helper_bytes)))
+        self.host_bytes = sum(map(pages, (self.data_bytes, self.result_bytes, self.encoded_bytes, self.helper_bytes)))
+        self.answer_can_be_a_file = not self.encoded_bytes and options.durable is not False
+
+    @property
+    def answer_bytes(self) -> int:
+        """Of an answer that needs no encoding."""
+        return len(self.header) + self.task.output_bytes
+
+    def in_memory(self) -> "Work":
+        """The same work, once its data and the room for its answer are in memory and must stay there."""
+        work = Work(self.options, self.data, self.format, "generated" if self.origin == "generated" else "memory")
+        work.answer_can_be_a_file = False
+        return work
 
     def resized(self, count: int) -> "Work":
         """The same work on about `count` items: in whole rows of the same length, once there is one."""
         task, data, before = self.task, self.data, max(self.data.count, 1)
         shape: tuple[int, ...] = (count,)
-        options = self._options
+        options = self.options
         if task.axis is not None:
             length = max(1, min(count, task.row_length))
             rows, is_last = ceil_div(count, length), task.axis == len(task.shape) - 1
@@ -54,28 +77,30 @@ class Work:
             for c in data.columns
         )
         ragged = data.ragged and replace(data.ragged, rows=ceil_div(data.ragged.rows * count, before))
-        return Work(options, replace(data, shape=shape, columns=columns, ragged=ragged), self.format)
+        return Work(options, replace(data, shape=shape, columns=columns, ragged=ragged), self.format, self.origin)
 
 
-def prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted) -> Work:
+def prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted, origin: Origin) -> Work:
     # A table's schema is as large as its caller likes, so it is not kept.
-    return (_prepare.__wrapped__ if data.form == "table" else _prepare)(options, data, source_format, accepted)
+    return (_prepare.__wrapped__ if data.form == "table" else _prepare)(options, data, source_format, accepted, origin)
 
 
 @lru_cache(maxsize=256)
-def _prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted) -> Work:
+def _prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted, origin: Origin) -> Work:
     # One .npy file cannot hold two arrays.
     is_pair = isinstance(options, SortOptions) and options.output == "both"
     usual = "npz" if source_format == "npy" and is_pair else source_format
     candidates = [options.format] if options.format else [name or usual for name in accepted] or [usual]
     for format in candidates:
-        work = Work(options, data, format)
+        work = Work(options, data, format, origin)
         if not (obstacle := _obstacle(format, work.answer)):
             return work
     raise Problem("invalid_option", f"The answer cannot be given as {format}: {obstacle}.")
 
 
 def _obstacle(format: Format, answer: Schema) -> str | None:
+    if answer.records:
+        return None if format == "npy" else "it holds records. Ask for npy"
     if format == "json":
         return None
     if any(column.nullable or column.words for column in answer.columns):

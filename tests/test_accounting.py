@@ -16,8 +16,10 @@ from gpu.executor import Executor
 from gpu.memory.allocator import CheckedAllocator
 from gpu.memory.host import HostMemory
 from gpu.messages import Job
+from gpu.places import Generated, packed
 from gpu.planning import Need, need
 from gpu.tasks import Scan, Sort, SortKey
+from gpu.window import Window
 from service import arena as arena_module
 from service.arena import Arena
 from service.errors import Problem
@@ -126,6 +128,8 @@ TASKS = [
     Scan(columns=("<i8",), shape=(COUNT, 1), axis=1, op="max", out_dtype="<i8", exclusive=True),
     Scan(columns=("<i8",), op="prod", out_dtype="<i1", wrap=True, reverse=True, **FLAT),
     Scan(columns=("<f2", "|b1"), op="min", out_dtype="<f8", exclusive=True, **FLAT),
+    Scan(columns=("<f4",), op="sum", out_dtype="<f8", assembled=True, window=Window(COUNT - 1, 10, -7), **FLAT),
+    Sort(columns=("|V12",), keys=(SortKey(0, field=(1, ">f8")),), returned=(0,), **FLAT),
 ]
 
 
@@ -136,7 +140,9 @@ def test_numpy_stays_within_the_plan(task):
     backend = CpuBackend(arena)
     tracemalloc.start()
     try:
-        Executor(backend).execute(Job(1, task, 0, 16 * MIB, 1 << 30), lambda stage: None)
+        sources = [Generated("random")] if task.assembled else packed(task.column_sizes, 0)
+        job = Job(1, task, sources, 0, packed(task.result_sizes, 16 * MIB), 1 << 30)
+        Executor(backend, arena).execute(job, lambda stage: None)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -10,39 +10,24 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tests.support.neighbour import card_taken
 from tests.support.reference import assert_same_bits
 from tests.support.server import environment, problem, wait_for
 
 pytestmark = pytest.mark.gpu
 
 MIB = 1 << 20
-HOG = """
-import sys
-from cupy.cuda import runtime
-runtime.malloc(runtime.memGetInfo()[0] - (100 << 20))
-print(flush=True)
-sys.stdin.read()
-"""
-
-
-@pytest.fixture
-def cp():
-    import cupy
-
-    yield cupy
-    cupy.get_default_memory_pool().free_all_blocks()
 
 
 def test_a_budget_a_neighbour_and_failing_allocations_cost_no_worker(start):
     server = start("cuda", rigged=True, device_memory_limit="256MiB", env={"TEST_NO_BLOCK_CACHE": "1"})
     pid = server.worker_pid()
-    most = problem(server.post("sort", np.zeros(40_000_000, "i4")), 507, "out_of_memory")["max_items"]
+    most = problem(server.post("sort", np.zeros(70_000_000, "i4")), 507, "out_of_memory")["max_items"]
     x = np.arange(most, dtype="i4")
     assert_same_bits(server.sort(x[::-1]), x)
     problem(server.post("sort", np.zeros(most + 1, "i4")), 507, "out_of_memory")
 
-    with subprocess.Popen([sys.executable, "-c", HOG], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as hog:
-        assert hog.stdout.readline()
+    with card_taken():
         response = server.post("sort", x)
         refusal = problem(response, 507, "out_of_memory")
         assert (refusal["resource"], refusal["retryable"]) == ("device", True) and response.headers["retry-after"]

@@ -55,6 +55,7 @@ class OutOfMemory(Error):
         self.required_bytes: int | None = self._problem.get("required_bytes")
         self.available_bytes: int | None = self._problem.get("available_bytes")
         self.max_items: int | None = self._problem.get("max_items")
+        self.spill_fits: bool | None = self._problem.get("spill_fits")
         self.retryable: bool = self._problem.get("retryable", False)
 
 

@@ -173,29 +173,38 @@ def run_job(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Answ
 
 def _job(route: str, payload: Payload, query: dict[str, str]) -> Operation[Answer]:
     stays = query.get("store") == "true" or "out_path" in query
-    if payload.size >= _PLAN_FROM:
-        yield from _refuse_if_hopeless(route, payload, query)
-    if payload.size >= _PARTS_FROM:
-        with suppress(_WrongReplica):
+    planned = None
+    if payload.size >= _PLAN_FROM and payload.layout:
+        planned = yield from plan(route, None, payload.layout | query)
+        if not planned.fits:
+            raise (yield from _refusal(route, payload.layout | query, planned))
+    # Parts are held in the server's memory, so what must go through its disk goes in one request.
+    if payload.size >= _PARTS_FROM and not (planned and planned.disk_bytes):
+        try:
             return (yield from _job_in_parts(route, payload, query, stays))
+        except _WrongReplica:
+            pass
+        except OutOfMemory as error:
+            if error.resource != "host" or query.get("spill") != "true":
+                raise
     return (yield from _post(f"/v1/{route}", query, payload, repeatable=not stays))
 
 
-def _refuse_if_hopeless(route: str, payload: Payload, query: dict[str, str]) -> Operation[None]:
-    if not payload.layout:
-        return
-    planned = yield from plan(route, None, payload.layout | query)
-    if planned.fits:
-        return
+def _refusal(route: str, options: dict[str, Any], planned: Plan) -> Operation[OutOfMemory]:
+    """The 507 that the server would give after the upload."""
     limits = {name: usage["limit_bytes"] for name, usage in (yield from status())["memory"].items()}
-    resource = "device" if planned.device_bytes > limits["device"] else "host"
-    required = planned.device_bytes if resource == "device" else planned.host_bytes
-    detail = (
-        f"The job needs {required:,} bytes of {resource} memory and the server has {limits[resource]:,}. "
-        f"Send at most {planned.max_items:,} items."
+    needs = {"device": planned.device_bytes, "host": planned.host_bytes}
+    resource = next((name for name, required in needs.items() if required > limits[name]), "disk")
+    required, available = needs.get(resource, planned.disk_bytes), limits.get(resource)
+    spill_fits = (yield from plan(route, None, options | {"spill": True})).fits
+    detail = f"The job needs {required:,} bytes of " + (
+        "disk space, which the server lacks."
+        if available is None
+        else f"{resource} memory and the server has {available:,}."
     )
-    fields = {"required_bytes": required, "available_bytes": limits[resource], "max_items": planned.max_items}
-    raise OutOfMemory(detail, 507, {"code": "out_of_memory", "resource": resource, **fields})
+    detail += f" Send at most {planned.max_items:,} items" + (", or give spill=true." if spill_fits else ".")
+    fields = {"required_bytes": required, "available_bytes": available, "max_items": planned.max_items}
+    return OutOfMemory(detail, 507, {"code": "out_of_memory", "resource": resource, "spill_fits": spill_fits, **fields})
 
 
 def _job_in_parts(route: str, payload: Payload, query: dict[str, str], stays: bool) -> Operation[Answer]:

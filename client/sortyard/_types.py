@@ -1,3 +1,4 @@
+import builtins
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, Literal, TypedDict
@@ -21,6 +22,7 @@ class Dataset:
 class Plan:
     device_bytes: int
     host_bytes: int
+    disk_bytes: int
     algorithm: str
     fits: bool
     max_items: int
@@ -44,6 +46,10 @@ class JobOptions(TypedDict, total=False):
     format: str
     dataset: str
     path: str
+    generate: Literal["iota", "ones", "random"]
+    seed: int
+    slice: str | builtins.slice
+    spill: bool
     out_path: str
     overwrite: bool
     store: bool

@@ -16,7 +16,7 @@ from sortyard._errors import ServerError
 
 JSON, NPY, NPZ, RAW = "application/json", "application/x-npy", "application/x-npz", "application/octet-stream"
 
-LONGEST_NPY_HEADER = 10_012
+LONGEST_NPY_HEADER = 1 << 17
 
 
 @dataclass
@@ -59,6 +59,8 @@ def _text(name: str, value: Any) -> str:
         return str(np.dtype(value).name)
     if name in ("shape", "bits") and isinstance(value, tuple | list):
         return ("," if name == "shape" else ":").join(map(str, value))
+    if isinstance(value, slice):
+        return ":".join("" if part is None else str(part) for part in (value.start, value.stop, value.step))
     if isinstance(value, np.floating):
         return repr(float(value))  # its own shortest form would be read back as another float64
     return str(value).lower() if value is None or isinstance(value, bool | np.bool_) else str(value)
@@ -90,11 +92,13 @@ def _check(array: NDArray[Any]) -> NDArray[Any]:
 
 def _encode_array(array: NDArray[Any]) -> Payload:
     description = npy_format.header_data_from_array_1_0(_check(array))
-    header = io.BytesIO()
-    npy_format.write_array_header_1_0(header, description)
+    # In ASCII, since NumPy has no public writer for a header with other characters.
+    text = ascii(description).encode()
+    text += b" " * (-(len(text) + 13) % 64) + b"\n"
+    header = npy_format.magic(2, 0) + len(text).to_bytes(4, "little") + text
     items = np.asarray(array).ravel("F" if description["fortran_order"] else "C").view(np.uint8)
-    layout = {"dtype": array.dtype.name, "shape": array.shape or (1,)}
-    return Payload([header.getbuffer(), items.data], NPY, layout)
+    layout = {} if array.dtype.names else {"dtype": array.dtype.name, "shape": array.shape or (1,)}
+    return Payload([memoryview(header), items.data], NPY, layout)
 
 
 def _encode_table(table: Mapping[str, Any]) -> Payload:
@@ -111,7 +115,8 @@ def read_npy_header(head: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], 
     """The shape, whether in Fortran order, the type, and where the items start."""
     file = io.BytesIO(head)
     first = npy_format.read_magic(file) == (1, 0)
-    return *(npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0)(file), file.tell()
+    read = npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0
+    return *read(file, max_header_size=LONGEST_NPY_HEADER), file.tell()
 
 
 def _with_floats(value: Any) -> Any:

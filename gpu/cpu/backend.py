@@ -4,6 +4,7 @@ from mmap import mmap
 import numpy as np
 
 from gpu.backend import Run
+from gpu.cpu.columns import outputs
 from gpu.cpu.scan import scan
 from gpu.cpu.sort import sort
 from gpu.errors import Resource
@@ -40,11 +41,15 @@ class CpuBackend:
         self.device = Device("cpu", name, self.memory.host.total_bytes())
 
     def run(self, task: Task, run: Run) -> None:
-        with np.errstate(all="ignore"):  # infinities and NaNs are answers here
+        arena = self._arena
+        with np.errstate(all="ignore"), outputs(task, run, arena) as results:  # infinities and NaNs are answers here
             if isinstance(task, Sort):
-                sort(task, run, self._arena)
+                sort(task, run, arena, results)
             else:
-                scan(task, run, self._arena)
+                scan(task, run, arena, results)
+
+    def enter_thread(self) -> None:
+        """NumPy works in any thread."""
 
     def probe(self) -> None:
         """A process that runs has a working processor."""

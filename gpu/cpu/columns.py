@@ -1,6 +1,7 @@
 """Views of a task's columns in the arena, read row by row and a chunk at a time."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from mmap import mmap
 from typing import Any, NamedTuple
@@ -8,22 +9,45 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu import generation
 from gpu.backend import Run
 from gpu.cpu.footprint import CHUNK
+from gpu.places import Generated, Source, Stored
 from gpu.tasks import Task
 
 Array = NDArray[Any]
 
 
 def inputs(task: Task, run: Run, arena: mmap) -> list[Array]:
-    places = zip(task.columns, task.input_offsets(run.source), strict=True)
     order: Any = "F" if task.fortran else "C"
-    return [_by_rows(np.ndarray(task.shape, dtype, arena, offset, order=order), task) for dtype, offset in places]
+    columns = (
+        _whole(source, dtype, task.count, arena) for source, dtype in zip(run.sources, task.columns, strict=True)
+    )
+    return [_by_rows(column.reshape(task.shape, order=order), task) for column in columns]
 
 
-def outputs(task: Task, run: Run, arena: mmap) -> list[Array]:
-    places = zip(task.results, task.output_offsets(run.target), strict=True)
-    return [_by_rows(np.ndarray(task.result_shape, dtype, arena, offset), task) for dtype, offset in places]
+def _whole(source: Source, dtype: str, count: int, arena: mmap) -> Array:
+    if isinstance(source, Stored) and len(source.extents) == 1:
+        return np.ndarray(count, dtype, arena, source.extents[0][0])
+    items = np.empty(count, dtype)
+    if isinstance(source, Generated):
+        generation.fill(items, source)
+    else:
+        for offset, size, before in source.runs():
+            items.view(np.uint8)[before : before + size] = np.ndarray(size, np.uint8, arena, offset)
+    return items
+
+
+@contextmanager
+def outputs(task: Task, run: Run, arena: mmap) -> Iterator[list[Array]]:
+    """With a window, the full results are made aside, and its part of them is copied at the end."""
+    places = zip(task.results, run.targets, strict=True)
+    shown = [_whole(target, dtype, task.result_count, arena).reshape(task.result_shape) for dtype, target in places]
+    full = [np.empty(task.full_shape, dtype) for dtype in task.results] if task.window else shown
+    yield [_by_rows(result, task) for result in full]
+    if task.window:
+        for target, result in zip(shown, full, strict=True):
+            target[...] = result[task.window.as_slice]
 
 
 def _by_rows(array: Array, task: Task) -> Array:
@@ -62,7 +86,7 @@ def batches(task: Task, run: Run, arena: mmap, reverse: bool = False) -> Iterato
     def boundaries(first: int, last: int) -> Array:
         if task.ragged_rows is None:
             return np.arange(first, last + 1) * task.row_length
-        return np.ndarray(last + 1 - first, np.int64, arena, task.boundaries_offset(run.source) + 8 * first).copy()
+        return np.ndarray(last + 1 - first, np.int64, arena, run.boundaries + 8 * first).copy()
 
     for rows in chunks(0, task.rows, run, reverse):
         edges, cuts = boundaries(rows.start, rows.stop), [0]

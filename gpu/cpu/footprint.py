@@ -19,9 +19,12 @@ def sorts_in_place(task: Sort) -> bool:
 def working_bytes(task: Task) -> int:
     widest = max(map(width, task.columns))
     chunks = _FIXED_BYTES + min(max(task.count, task.rows), CHUNK) * (_TEMPORARY_BYTES_PER_ITEM + widest)
+    chunks += task.assembled * sum(task.column_sizes)
+    if task.window:
+        chunks += task.full_count * sum(map(width, task.results))
     if not isinstance(task, Sort) or sorts_in_place(task):
         return chunks
-    codes = max(width(task.columns[key.column]) for key in task.keys)
+    codes = max(width(task.type_of(key)) for key in task.keys)
     # The positions and the sort's own buffer; with several keys, the order so far too.
     positions = 16 if len(task.keys) == 1 else 24
     return chunks + task.row_length * (codes + positions)

@@ -5,9 +5,9 @@ import numpy as np
 
 from gpu.arithmetic import arithmetic
 from gpu.backend import Run
-from gpu.cpu.columns import Array, batches, chunks, equal_rows, inputs, outputs, pick, put
+from gpu.cpu.columns import Array, batches, chunks, equal_rows, inputs, pick, put
 from gpu.errors import Overflow
-from gpu.tasks import Operation, Scan
+from gpu.tasks import Carry, Operation, Scan
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 _NOT_A_TIME = -(2**63)
@@ -21,8 +21,10 @@ class _Carry(NamedTuple):
     has_items: Array | bool = False
 
 
-def scan(task: Scan, run: Run, arena: mmap) -> None:
-    scanner = _Scanner(task, inputs(task, run, arena), outputs(task, run, arena))
+def scan(task: Scan, run: Run, arena: mmap, results: list[Array]) -> None:
+    columns = inputs(task, run, arena)
+    scanner = _Scanner(run.relay.resume(task) if run.relay else task, columns, results)
+    carry = scanner.fresh
     for batch in batches(task, run, arena, task.reverse):
         if batch.lengths.size > 1:
             scanner.scan(slice(batch.start, batch.stop), batch.lengths, scanner.fresh)
@@ -30,6 +32,9 @@ def scan(task: Scan, run: Run, arena: mmap) -> None:
         carry = scanner.fresh
         for part in chunks(batch.start, batch.stop, run, task.reverse):
             carry = scanner.scan(part, None, carry)
+    if run.relay:
+        total = int(np.asarray(carry.total).view(np.uint64)[0]) if np.any(carry.has_items) else None
+        run.relay.hand_on(Carry(total, bool(np.any(carry.overflowed))))
 
 
 class _Scanner:
@@ -41,7 +46,7 @@ class _Scanner:
         self._is_time = columns[0].dtype.kind in "mM"
         self._out = results[0].view(np.int64) if self._is_time else results[0]
         self._checks = self._numbers.word.kind != "f" and not task.wrap
-        self.fresh = _Carry(self._numbers.start)
+        self.fresh = _Carry(self._numbers.start, task.overflowed, task.initial is not None)
 
     def scan(self, part: slice, lengths: Array | None, carry: _Carry) -> _Carry:
         """Several whole rows of these lengths, or else a piece of one row."""
@@ -84,7 +89,7 @@ class _Scanner:
                 bad = np.logical_or.accumulate(bad, axis=1)
         shown = slice(None, -1) if task.exclusive else slice(1, None)
         results = totals[:, shown].astype(self._out.dtype)
-        if task.exclusive:
+        if task.exclusive and task.initial is None:
             results[~has_items[:, :-1]] = numbers.empty
         return results, bad[:, shown] & ~nulls, _Carry(totals[:, -1].copy(), bad[:, -1], has_items[:, -1])
 

@@ -3,15 +3,15 @@ from mmap import mmap
 import numpy as np
 
 from gpu.backend import Run
-from gpu.cpu.columns import Array, Batch, batches, chunks, equal_rows, inputs, outputs, pick, put
+from gpu.cpu.columns import Array, Batch, batches, chunks, equal_rows, inputs, pick, put
 from gpu.cpu.footprint import sorts_in_place
 from gpu.cpu.numbers import sort_numbers
 from gpu.ordering import key_order
-from gpu.tasks import Sort, SortKey, bits_of
+from gpu.tasks import Sort, SortKey, bits_of, width
 
 
-def sort(task: Sort, run: Run, arena: mmap) -> None:
-    columns, results = inputs(task, run, arena), outputs(task, run, arena)
+def sort(task: Sort, run: Run, arena: mmap, results: list[Array]) -> None:
+    columns = inputs(task, run, arena)
     if sorts_in_place(task):
         sort_numbers(columns[0], results[0], task.keys[0].descending, run)
         return
@@ -52,7 +52,7 @@ class _Sorter:
 
     def _refine(self, order: Array | None, key: SortKey, row: Batch) -> Array:
         """Sorts by one more key, which outranks those that gave `order`."""
-        codes = np.empty(row.stop - row.start, f"u{self._columns[key.column].itemsize}")
+        codes = np.empty(row.stop - row.start, f"u{width(self._task.type_of(key))}")
         for part in chunks(0, codes.size, self._run):
             where = slice(row.start + part.start, row.start + part.stop) if order is None else row.start + order[part]
             codes[part] = self._codes(key, where)
@@ -82,8 +82,12 @@ class _Sorter:
         return np.concatenate(found)
 
     def _codes(self, key: SortKey, where: slice | Array) -> Array:
-        items = pick(self._columns[key.column], where)
-        return key_order(self._task.columns[key.column], key).encode(items.view(bits_of(items.dtype)))
+        column = self._columns[key.column]
+        if key.field:
+            offset, dtype = key.field
+            column = np.ndarray(column.size, dtype, column, offset, column.strides)
+        items = pick(column, where)
+        return key_order(self._task.type_of(key), key).encode(items.view(bits_of(items.dtype)))
 
     def _target(self, batch: Batch) -> int:
         return batch.start if self._task.limit is None else batch.first_row * self._task.kept

@@ -5,6 +5,7 @@ from mmap import mmap
 from gpu.backend import Run
 from gpu.cuda.card import Card, Driver
 from gpu.cuda.pinning import PinnedArena
+from gpu.cuda.quick_job import quick_sort
 from gpu.cuda.scan import scan
 from gpu.cuda.sort import SortJob
 from gpu.cuda.transfer import Transfer
@@ -58,13 +59,18 @@ class CudaBackend:
         self._card.driver.synchronize()
         transfer = Transfer(self._card, self.arena, task, run)
         try:
-            if isinstance(task, Sort):
-                SortJob(task, self._card, transfer, run.block).run()
+            if not isinstance(task, Sort):
+                scan(task, self._card, transfer, run)
+            elif task.in_place:
+                quick_sort(task, self._card, transfer, run.block)
             else:
-                scan(task, self._card, transfer, run.block)
+                SortJob(task, self._card, transfer, run.block).run()
         finally:
             # No copy may still be under way when the arena is handed to another request.
             self._card.driver.synchronize()
+
+    def enter_thread(self) -> None:
+        self._card.driver.enter_thread()
 
     def probe(self) -> None:
         word = next(self._probes)
@@ -73,5 +79,4 @@ class CudaBackend:
             raise DeviceError("the card gave a wrong answer to a probe")
 
     def unpin(self, start: int, stop: int) -> None:
-        self._card.driver.synchronize()
         self.arena.unpin(start, stop)

@@ -1,6 +1,7 @@
-"""The CUDA calls that Sortyard makes, each checked. All work goes to the default stream."""
+"""The CUDA calls that Sortyard makes, each checked. Work goes to the calling thread's own stream."""
 
 import ctypes
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from gpu.errors import DeviceError
 _OUT_OF_MEMORY = 2  # in both the driver's and the runtime's numbering
 _MAX_DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _ARGUMENT_BYTES = 4096
+_STREAM = 2  # cudaStreamPerThread
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
@@ -21,10 +23,16 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
         raise (MemoryError if error.status == _OUT_OF_MEMORY else DeviceError)(str(error)) from None
 
 
+class _Arguments(threading.local):
+    def __init__(self) -> None:
+        self.buffer = ctypes.create_string_buffer(_ARGUMENT_BYTES)
+        self._list = ctypes.c_void_p(ctypes.addressof(self.buffer))
+        self.list_address = ctypes.addressof(self._list)
+
+
 class CudaDriver:
     def __init__(self) -> None:
-        _call(runtime.setDevice, 0)
-        _call(runtime.free, 0)  # makes the context
+        self.enter_thread()
         card = _call(runtime.getDeviceProperties, 0)
         self.name: str = card["name"].decode()
         self.integrated = bool(card["integrated"])
@@ -34,8 +42,11 @@ class CudaDriver:
             max_threads=card["maxThreadsPerBlock"],
             max_shared_bytes=card["sharedMemPerBlockOptin"],
         )
-        self._arguments = ctypes.create_string_buffer(_ARGUMENT_BYTES)
-        self._argument_list = ctypes.c_void_p(ctypes.addressof(self._arguments))
+        self._arguments = _Arguments()
+
+    def enter_thread(self) -> None:
+        _call(runtime.setDevice, 0)
+        _call(runtime.free, 0)  # makes the context, and binds it to the thread
 
     def memory_info(self) -> tuple[int, int]:
         """Free and total bytes."""
@@ -55,13 +66,16 @@ class CudaDriver:
         _call(runtime.hostUnregister, address)
 
     def copy_in(self, device: int, host: int, size: int) -> None:
-        _call(runtime.memcpyAsync, device, host, size, runtime.memcpyHostToDevice, 0)
+        _call(runtime.memcpyAsync, device, host, size, runtime.memcpyHostToDevice, _STREAM)
 
     def copy_out(self, host: int, device: int, size: int) -> None:
-        _call(runtime.memcpyAsync, host, device, size, runtime.memcpyDeviceToHost, 0)
+        _call(runtime.memcpyAsync, host, device, size, runtime.memcpyDeviceToHost, _STREAM)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        _call(runtime.memcpyAsync, target, source, size, runtime.memcpyDeviceToDevice, _STREAM)
 
     def zero(self, device: int, size: int) -> None:
-        _call(runtime.memsetAsync, device, 0, size, 0)
+        _call(runtime.memsetAsync, device, 0, size, _STREAM)
 
     def load(self, image: bytes, names: tuple[str, ...], shared_bytes: int) -> list[int]:
         module = _call(driver.moduleLoadData, image)
@@ -71,9 +85,12 @@ class CudaDriver:
         return functions
 
     def launch(self, function: int, blocks: int, threads: int, shared_bytes: int, arguments: bytes) -> None:
-        self._arguments.raw = arguments
-        pointers = ctypes.addressof(self._argument_list)
-        _call(driver.launchKernel, function, blocks, 1, 1, threads, 1, 1, shared_bytes, 0, pointers, 0)
+        self._arguments.buffer.raw = arguments
+        pointers = self._arguments.list_address
+        _call(driver.launchKernel, function, blocks, 1, 1, threads, 1, 1, shared_bytes, _STREAM, pointers, 0)
 
     def synchronize(self) -> None:
+        _call(runtime.streamSynchronize, _STREAM)
+
+    def synchronize_all(self) -> None:
         _call(runtime.deviceSynchronize)

@@ -20,6 +20,10 @@ _TILE_ENTRY_BYTES = 24
 _MOST_SAMPLES = 1 << 18
 SELECT_RANGE_BITS = 11
 _SELECT_CHUNK_ITEMS, _MOST_SELECT_CHUNKS = 2048, 8192
+PIVOT_SAMPLES = 2048
+# With its scratch and the page tables, the quicksort then needs under an eighth more than the data.
+# Many rows take more scratch than one.
+_ITEMS_PER_SPARE_ITEM = {"one row": 13, "rows": 16}
 
 
 class RadixScratch(NamedTuple):
@@ -56,6 +60,20 @@ class SortLayout(NamedTuple):
     scratch: int
 
 
+class QuickLayout(NamedTuple):
+    size: int
+    capacity: int  # of the spare buffers, in items
+    payload_bytes: int
+    keys: int
+    payload: int
+    spare_keys: int
+    spare_payload: int
+    scratch: int
+    tile_counts: int
+    sample: int
+    report: int
+
+
 class ScanLayout(NamedTuple):
     size: int
     boundaries: int
@@ -77,23 +95,24 @@ class _Block:
         return offset
 
 
-def of(task: Task, tuning: Tuning) -> SortLayout | ScanLayout:
-    return of_sort(task, tuning) if isinstance(task, Sort) else of_scan(task, tuning)
+def of(task: Task, tuning: Tuning) -> SortLayout | QuickLayout | ScanLayout:
+    if isinstance(task, Scan):
+        return of_scan(task, tuning)
+    return of_quick(task, tuning) if task.in_place else of_sort(task, tuning)
 
 
 @lru_cache(maxsize=1024)
 def of_sort(task: Sort, tuning: Tuning) -> SortLayout:
-    key_columns = [key.column for key in task.keys]
-    others = [column for column in task.returned if column != key_columns[0]]
+    others = list(task.carried)
     carried, payload_bytes = None, 0
     if len(task.keys) > 1 or task.indices or others:
-        payload_bytes = 4 if task.row_length <= 2**32 else 8
+        payload_bytes = _position_bytes(task)
     is_pair = len(task.keys) == len(others) == 1 and not task.indices and not task.selects
     if is_pair and width(task.columns[others[0]]) in (4, 8):
         carried = others.pop()
         payload_bytes = width(task.columns[carried])
-    key_widths = [width(task.columns[column]) for column in key_columns]
-    widest = max(key_widths + [width(task.columns[column]) for column in others])
+    key_widths = [width(task.type_of(key)) for key in task.keys]
+    widest = max(width(task.columns[column]) for column in [key.column for key in task.keys] + others)
 
     selection = _selection(task, tuning) if task.selects else None
     length = selection.capacity if selection else task.row_length
@@ -108,10 +127,35 @@ def of_sort(task: Sort, tuning: Tuning) -> SortLayout:
     )
     staging = keys
     if selection:
-        staging = block.take(task.count * widest), block.take(task.count * widest * task.is_transposed)
+        needs_both = task.is_transposed or task.leading_column is None
+        staging = block.take(task.count * widest), block.take(task.count * widest * needs_both)
     sorting = max(radix_scratch(task.rows, length, ragged, key, payload_bytes, tuning).size for key in key_widths)
     scratch = block.take(max(sorting, selection.size if selection else 0))
     return SortLayout(block.size, boundaries, keys, payload, staging, payload_bytes, carried, selection, scratch)
+
+
+def _position_bytes(task: Sort) -> int:
+    return 4 if task.row_length <= 2**32 else 8
+
+
+@lru_cache(maxsize=1024)
+def of_quick(task: Sort, tuning: Tuning) -> QuickLayout:
+    key_bytes, length = width(task.type_of(task.keys[0])), task.row_length
+    payload_bytes = _position_bytes(task) if task.indices else 0
+    for column in task.carried:
+        payload_bytes = max(4, width(task.columns[column]))
+    share = task.count // _ITEMS_PER_SPARE_ITEM["one row" if task.rows == 1 else "rows"]
+    capacity = max(share, min(task.count, tuning.block_sort_tile(key_bytes)))
+    finished = (capacity // length, length) if length <= capacity else (1, capacity)
+
+    block = _Block()
+    sizes = (
+        *(count * size for count in (task.count, capacity) for size in (key_bytes, payload_bytes)),
+        radix_scratch(*finished, False, key_bytes, payload_bytes, tuning).size,
+        *(8 * (ceil_div(length, tuning.split_tile) + 1), 8 * PIVOT_SAMPLES, REPORT_BYTES),
+    )
+    places = [block.take(size) for size in sizes]
+    return QuickLayout(block.size, capacity, payload_bytes, *places)
 
 
 @lru_cache(maxsize=1024)

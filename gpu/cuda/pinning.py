@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from mmap import PAGESIZE, mmap
@@ -26,20 +27,25 @@ class PinnedArena:
         self._starts: list[int] = []
         self._stops: list[int] = []
         self._warned = False
+        self._turn = threading.Lock()  # pins must not change between a look at them and its copy
 
     def copy_in(self, device: int, offset: int, size: int) -> None:
-        for start, stop in self._pieces(offset, offset + size):
-            self._driver.copy_in(device + start - offset, self._base + start, stop - start)
+        with self._turn:
+            for start, stop in self._pieces(offset, offset + size):
+                self._driver.copy_in(device + start - offset, self._base + start, stop - start)
 
     def copy_out(self, offset: int, device: int, size: int) -> None:
-        for start, stop in self._pieces(offset, offset + size):
-            self._driver.copy_out(self._base + start, device + start - offset, stop - start)
+        with self._turn:
+            for start, stop in self._pieces(offset, offset + size):
+                self._driver.copy_out(self._base + start, device + start - offset, stop - start)
 
     def unpin(self, start: int, stop: int) -> None:
-        touched = slice(bisect_right(self._stops, start), bisect_left(self._starts, stop))
-        for pin in self._starts[touched]:
-            self._driver.unpin(self._base + pin)
-        del self._starts[touched], self._stops[touched]
+        with self._turn:
+            self._driver.synchronize_all()
+            touched = slice(bisect_right(self._stops, start), bisect_left(self._starts, stop))
+            for pin in self._starts[touched]:
+                self._driver.unpin(self._base + pin)
+            del self._starts[touched], self._stops[touched]
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """One copy may not cross the edge of a pin. Each piece moves while the next is pinned."""

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu.arithmetic import arithmetic, integer_range
+from gpu.backend import Run
 from gpu.cuda import layout
 from gpu.cuda.card import Card
-from gpu.cuda.transfer import Buffers, Transfer
+from gpu.cuda.transfer import Buffers, Spare, Transfer
 from gpu.errors import Overflow
 from gpu.memory.units import ceil_div
-from gpu.tasks import Scan
+from gpu.tasks import Carry, Scan, width
 
 _KINDS = {"b": 0, "u": 1, "i": 2, "f": 3, "m": 4, "M": 4}  # `Kind` in scan_tile.cuh
 
@@ -21,6 +22,16 @@ class _Recipe(NamedTuple):
     word_bytes: int
     checked: bool
     words: tuple[int, ...]  # `ScanArgs`, from `item_kind` to `float_start`
+
+
+class _Report(NamedTuple):
+    """The kernels' `ScanReport`."""
+
+    overflow: int = 0
+    non_finite: int = 0
+    total: int = 0
+    has_items: int = 0
+    ends_overflowed: int = 0
 
 
 @lru_cache(maxsize=1024)
@@ -34,7 +45,7 @@ def _recipe(task: Scan) -> _Recipe:
         checked = task.op == "sum" and item == np.float64
     elif task.op == "sum" and out.itemsize == 8:
         reach = [int(numbers.start) + limit * task.row_length for limit in integer_range(item)]
-        checked = not task.wrap and not numbers.lowest <= reach[0] <= reach[1] <= numbers.highest
+        checked = not task.wrap and (task.overflowed or not numbers.lowest <= reach[0] <= reach[1] <= numbers.highest)
     else:
         checked = not task.wrap and not (is_extreme and out == item)
 
@@ -55,41 +66,57 @@ def _recipe(task: Scan) -> _Recipe:
     lowest, highest = (0, -1) if is_float else (numbers.lowest, numbers.highest)
     words = (
         *(_KINDS[item.kind], item.itemsize, _KINDS[numbers.word.kind], out.itemsize),
-        *(task.exclusive, task.reverse, task.op == "min", checked),
+        *(task.exclusive, task.reverse, task.op == "min", checked, task.overflowed),
         *(*bits, lowest % 2**64, highest % 2**64, numbers.bits(numbers.start)),
     )
     return _Recipe("scan_wide_prod" if kernel == "scan_float_prod" else kernel, word_bytes, checked, words)
 
 
-def scan(task: Scan, card: Card, transfer: Transfer, block: int) -> None:
-    plan, recipe, count = layout.of_scan(task, card.tuning), _recipe(task), task.count
+def scan(task: Scan, card: Card, transfer: Transfer, run: Run) -> None:
+    plan, count, block = layout.of_scan(task, card.tuning), task.count, run.block
     items, out, report = block + plan.items, block + plan.out, block + plan.scratch
     nulls = block + plan.nulls if task.nullable else 0
     tree = report + layout.REPORT_BYTES
 
     rows = transfer.upload_rows(block + plan.boundaries)
     heads = block + plan.heads if rows.offsets else 0
-    tiles = ceil_div(count, card.tuning.scan_tile(recipe.word_bytes))
-    words = (items, nulls, out, count, rows.length, heads, *recipe.words, report, tree, tree + plan.tree_bytes)
-
-    def launch(kernel: str) -> None:
-        card.driver.zero(report, layout.REPORT_BYTES + plan.tree_bytes * (2 if "wide" in kernel else 1))
-        card.launch(kernel, tiles, *words, variant=(recipe.word_bytes, rows.number > 1))
-
     if nulls:
         transfer.upload_in_rows(1, Buffers(nulls, out))
     transfer.upload_values(0, Buffers(items, out))
     if heads:
         card.driver.zero(heads, 4 * ceil_div(count, 32))
         card.launch("mark_heads", card.blocks_for(rows.number), *rows, count, task.reverse, heads)
-    launch(recipe.kernel)
-    overflow, non_finite = card.read_words(report, 2) if recipe.checked else (0, 0)
-    if non_finite:
-        launch("scan_wide_sum")
-    if overflow:
-        position = ~overflow % 2**64
-        raise Overflow(task.index_of(count - 1 - position if task.reverse else position))
 
-    transfer.download(0, out, items, rows.length)
+    resumed = run.relay.resume(task) if run.relay else task
+    recipe = _recipe(resumed)
+    tiles = ceil_div(count, card.tuning.scan_tile(recipe.word_bytes))
+    words = (items, nulls, out, count, rows.length, heads, *recipe.words, report, tree, tree + plan.tree_bytes)
+
+    def launch(kernel: str) -> _Report:
+        card.driver.zero(report, layout.REPORT_BYTES + plan.tree_bytes * (2 if "wide" in kernel else 1))
+        card.launch(kernel, tiles, *words, variant=(recipe.word_bytes, rows.number > 1))
+        return _Report(*card.read_words(report, 5)) if recipe.checked or run.relay else _Report()
+
+    found = launch(recipe.kernel)
+    if found.non_finite:
+        found = launch("scan_wide_sum")
+    if found.overflow:
+        position = ~found.overflow % 2**64
+        raise Overflow(task.index_of(count - 1 - position if task.reverse else position))
+    if run.relay:
+        run.relay.hand_on(_carry(resumed, recipe, found))
+
+    transfer.download(0, out, Spare(items, plan.nulls - plan.items), rows.length)
     if nulls:
-        transfer.download(1, nulls, out, rows.length)
+        transfer.download(1, nulls, Spare(out, count * width(task.out_dtype)), rows.length)
+
+
+def _carry(task: Scan, recipe: _Recipe, found: _Report) -> Carry:
+    can_be_null = task.nullable or task.columns[0][1] in "mM"
+    if can_be_null and not found.has_items:
+        return Carry(task.initial, task.overflowed)
+    total = found.total
+    if recipe.word_bytes == 4 and recipe.kernel != "scan_float_sum":
+        numbers = arithmetic(task)
+        total = numbers.bits(np.uint32(total).view(f"{numbers.word.kind}4").item())
+    return Carry(total, bool(found.ends_overflowed))

@@ -6,9 +6,9 @@ from gpu.cuda import layout
 from gpu.cuda.card import Card
 from gpu.cuda.radix import RadixSort
 from gpu.cuda.select import select
-from gpu.cuda.transfer import Buffers, Transfer
+from gpu.cuda.transfer import Buffers, Spare, Transfer
 from gpu.ordering import key_order
-from gpu.tasks import Sort, width
+from gpu.tasks import Sort, SortKey, width
 
 
 class SortJob:
@@ -29,11 +29,11 @@ class SortJob:
             self._download(0, self._keys)
             return
         # The leading key goes first, since the other columns need its buffers.
-        leading = task.keys[0].column
+        leading = task.leading_column
         for result, column in sorted(enumerate(task.returned), key=lambda pair: pair[1] != leading):
             if column not in (leading, self._plan.carried):
                 transfer.upload_in_rows(column, self._staging)
-                self._gather(column, task.kept if task.rows == 1 else self._rows.items)
+                self._gather(width(task.columns[column]), task.kept if task.rows == 1 else self._rows.items)
             elif column == leading and task.results[result][0] == ">":
                 transfer.swap_bytes(self._keys.current, self._rows.items, width(task.columns[column]))
             self._download(result, self._payload if column == self._plan.carried else self._keys)
@@ -47,10 +47,10 @@ class SortJob:
         if plan.carried is not None:
             self._transfer.upload_in_rows(plan.carried, self._payload)
         for done, key in enumerate(reversed(task.keys)):
-            order = key_order(task.columns[key.column], key)
-            self._transfer.upload_values(key.column, self._staging)
+            order = key_order(task.type_of(key), key)
+            self._upload_key(key)
             if done:
-                self._gather(key.column, self._rows.items)
+                self._gather(order.width, self._rows.items)
             if plan.selection:
                 buffers = (self._staging.current, self._keys.current, self._payload.current, plan.payload_bytes)
                 self._rows = select(card, self._rows, task.kept, order, plan.selection, scratch, buffers)
@@ -61,12 +61,25 @@ class SortJob:
                 return True
         return False
 
-    def _gather(self, column: int, count: int) -> None:
+    def _upload_key(self, key: SortKey) -> None:
+        task, staging = self._task, self._staging
+        if not key.field:
+            self._transfer.upload_values(key.column, staging)
+            return
+        offset, dtype = key.field
+        self._transfer.upload_in_rows(key.column, Buffers(staging.spare, staging.current))
+        words = (staging.spare + offset, staging.current, task.count, width(task.columns[key.column]), width(dtype))
+        self._card.launch("take_field", self._card.blocks_for(task.count), *words)
+        if dtype[0] == ">":
+            self._transfer.swap_bytes(staging.current, task.count, width(dtype))
+
+    def _gather(self, size: int, count: int) -> None:
         """From the staging buffer to the current key buffer, in the order so far."""
-        size = width(self._task.columns[column])
         word = gcd(size, 8)
         words = (self._staging.current, self._keys.spare, self._payload.current, self._plan.payload_bytes, count)
-        self._card.launch("gather", self._card.blocks_for(count), *words, word, size // word, *self._rows)
+        self._card.launch(
+            "gather", self._card.blocks_for(count * size // word), *words, word, size // word, *self._rows
+        )
         self._keys.swap()
 
     def _download(self, result: int, buffers: Buffers, item_bytes: int = 0) -> None:
@@ -75,4 +88,5 @@ class SortJob:
             # Positions come last, so they may spread over the whole of the other side.
             first_side, second_side = (self._block + offset for offset in self._plan.keys)
             spare = first_side if buffers.current >= second_side else second_side
-        self._transfer.download(result, buffers.current, spare, self._rows.length, item_bytes)
+        room = self._rows.items * width(self._task.results[result])
+        self._transfer.download(result, buffers.current, Spare(spare, room), self._rows.length, item_bytes)

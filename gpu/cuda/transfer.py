@@ -1,14 +1,18 @@
 """Moves a task's columns to and from the card, where they are little-endian and lie row by row."""
 
-from itertools import accumulate
-from operator import mul
+from math import gcd
 from typing import NamedTuple
 
+import numpy as np
+
 from gpu.backend import Run, Stage
+from gpu.cuda import strides
 from gpu.cuda.card import Card
 from gpu.cuda.pinning import PinnedArena
+from gpu.places import Generated, Stored
 from gpu.tasks import Task, width
 
+_PATTERNS = {"iota": 0, "ones": 1, "random": 2}  # `Pattern` in generate.cu
 # For this few, waiting between stages would be much of the job. Their time then shows under copy_out.
 _FEW_ITEMS = 1 << 14
 
@@ -36,9 +40,11 @@ class Rows(NamedTuple):
         return self.length if self.offsets else self.number * self.length
 
 
-def _strides(lengths: list[int]) -> list[int]:
-    """With the first axis fastest."""
-    return list(accumulate(lengths[:-1], mul, initial=1))
+class Spare(NamedTuple):
+    """A buffer through which items may pass, a part at a time if it is small."""
+
+    address: int
+    size: int
 
 
 class Transfer:
@@ -48,8 +54,6 @@ class Transfer:
         self._task = task
         self._run = run
         self._count = task.count
-        self._sources = task.input_offsets(run.source)
-        self._targets = task.output_offsets(run.target)
         self._stage: Stage | None = None
 
     def enter(self, stage: Stage) -> None:
@@ -60,27 +64,27 @@ class Transfer:
             self._stage = stage
             self._run.step(stage)
 
+    def checkpoint(self) -> None:
+        """For a computation of many steps."""
+        self._stage = "compute"
+        self._run.step("compute")
+
     def upload_rows(self, device: int) -> Rows:
         task = self._task
         if task.ragged_rows is None:
             return Rows(0, task.rows, task.row_length)
         self.enter("copy_in")
-        self._arena.copy_in(device, task.boundaries_offset(self._run.source), task.boundary_bytes)
+        self._arena.copy_in(device, self._run.boundaries, task.boundary_bytes)
         return Rows(device, task.rows, self._count)
 
     def upload_in_rows(self, column: int, buffers: Buffers) -> None:
         """Into `buffers.current`, in the column's own byte order."""
-        task = self._task
-        self.enter("copy_in")
-        landing = buffers.spare if task.is_transposed else buffers.current
-        self._arena.copy_in(landing, self._sources[column], self._count * width(task.columns[column]))
-        self.enter("compute")
+        task, size = self._task, width(self._task.columns[column])
+        self._land(column, 0, self._count, buffers.spare if task.is_transposed else buffers.current)
         if task.is_transposed:
-            lengths = list(task.shape)
-            axes = list(zip(lengths, _strides(lengths) if task.fortran else _strides(lengths[::-1])[::-1], strict=True))
-            if task.axis is not None:
-                axes.append(axes.pop(task.axis))
-            self._transpose(buffers.spare, buffers.current, self._count, width(task.columns[column]), axes)
+            self._copy_strided(
+                buffers.spare, buffers.current, range(self._count), size, size, strides.rows_in_input(task)
+            )
 
     def upload_values(self, column: int, buffers: Buffers) -> None:
         """Into `buffers.current`, ready to compute on."""
@@ -88,32 +92,84 @@ class Transfer:
         if (dtype := self._task.columns[column])[0] == ">":
             self.swap_bytes(buffers.current, self._count, width(dtype))
 
-    def download(self, result: int, source: int, spare: int, row_length: int, item_bytes: int = 0) -> None:
-        """From rows of `row_length` items, which may be 4-byte positions for an 8-byte result."""
-        task, count = self._task, self._task.result_count
-        result_bytes = width(task.results[result])
-        widens = item_bytes not in (0, result_bytes)
-        if task.axis is not None and task.rows > 1 and (task.is_transposed or row_length != task.kept):
-            others = [length for axis, length in enumerate(task.shape) if axis != task.axis]
-            axes = list(zip(others, _strides([row_length, *others[::-1]])[:0:-1], strict=True))
-            axes.insert(task.axis, (task.kept, 1))
+    def upload_through(self, column: int, device: int, item_bytes: int, spare: Spare) -> None:
+        """Like `upload_in_rows`, with no second buffer of the column's size. `item_bytes` may widen the items."""
+        task, size = self._task, width(self._task.columns[column])
+        if not task.is_transposed and size == item_bytes:
+            self._land(column, 0, self._count, device)
+            return
+        for part in _parts(self._count, spare.size // size):
+            self._land(column, part.start, part.stop, spare.address)
+            self._copy_strided(
+                device, spare.address, part, item_bytes, size, strides.input_in_rows(task), scatters=True
+            )
+
+    def make(self, source: Generated, dtype: str, device: int, count: int) -> None:
+        self.enter("compute")
+        kind, size = dtype[1], width(dtype)
+        bits = int(np.finfo(dtype).nmant) + 1 if kind == "f" else 1 if kind == "b" else 8 * size
+        words = (size, kind == "f", bits, _PATTERNS[source.pattern], source.seed, source.first, source.period)
+        self._card.launch("generate", self._card.blocks_for(count), device, count, *words)
+
+    def download(self, result: int, source: int, spare: Spare, row_length: int, item_bytes: int = 0) -> None:
+        """From rows of `row_length` items, which may be of another width than the result's."""
+        task, count, target = self._task, self._task.result_count, self._run.targets[result]
+        size = width(task.results[result])
+        item_bytes = item_bytes or size
+        first, axes = strides.result_in_rows(task, row_length)
+        source += first * item_bytes
+        if axes is None and item_bytes == size:
+            self._copy_out(target, source)
+            return
+        for part in _parts(count, spare.size // size):
             self.enter("compute")
-            self._transpose(source, spare, count, item_bytes or result_bytes, axes, widens)
-            source = spare
-        elif widens:
-            self.enter("compute")
-            self._card.launch("widen", self._card.blocks_for(count), source, spare, count)
-            source = spare
-        self.enter("copy_out")
-        self._arena.copy_out(self._targets[result], source, count * result_bytes)
+            if axes is None and (item_bytes, size) == (4, 8):
+                self._card.launch(
+                    "widen", self._card.blocks_for(len(part)), source + 4 * part.start, spare.address, len(part)
+                )
+            else:
+                self._copy_strided(source, spare.address, part, item_bytes, size, axes or [(count, 1)])
+            self._copy_out(target.part(part.start, part.stop, size), spare.address)
 
     def swap_bytes(self, device: int, count: int, item_bytes: int) -> None:
         self._card.launch("swap_bytes", self._card.blocks_for(count), device, count, item_bytes)
 
-    def _transpose(
-        self, source: int, target: int, count: int, item_bytes: int, axes: list[tuple[int, int]], widens: bool = False
+    def _land(self, column: int, start: int, stop: int, device: int) -> None:
+        source, dtype = self._run.sources[column], self._task.columns[column]
+        if stop - start < self._count:
+            source = source.part(start, stop, width(dtype))
+        if isinstance(source, Generated):
+            self.make(source, dtype, device, stop - start)
+            return
+        self.enter("copy_in")
+        for offset, size, before in source.runs():
+            self._arena.copy_in(device + before, offset, size)
+        self.enter("compute")
+
+    def _copy_out(self, target: Stored, device: int) -> None:
+        self.enter("copy_out")
+        for offset, size, before in target.runs():
+            self._arena.copy_out(offset, device + before, size)
+
+    def _copy_strided(
+        self,
+        strided: int,
+        dense: int,
+        part: range,
+        strided_bytes: int,
+        dense_bytes: int,
+        axes: strides.Axes,
+        scatters: bool = False,
     ) -> None:
-        """`axes` are the output's, each a length and the input's stride."""
-        words = [word for axis in reversed(axes) if axis[0] > 1 for word in axis]
-        blocks = self._card.blocks_for(count)
-        self._card.launch("transpose", blocks, source, target, count, item_bytes, widens, len(words) // 2, *words)
+        """Between `dense`, which holds `part` of the items that `axes` count, and their places in `strided`."""
+        if (words := dense_bytes // gcd(dense_bytes, 8)) > 1:  # a record is one more axis, of words
+            axes = [*((length, stride * words) for length, stride in axes), (words, 1)]
+            part, strided_bytes = range(part.start * words, part.stop * words), dense_bytes // words
+            dense_bytes = strided_bytes
+        steps = [word % 2**64 for axis in reversed(axes) if axis[0] > 1 for word in axis]
+        head = (strided, dense, part.start, len(part), strided_bytes, dense_bytes, scatters, len(steps) // 2)
+        self._card.launch("copy_strided", self._card.blocks_for(len(part)), *head, *steps)
+
+
+def _parts(count: int, most: int) -> list[range]:
+    return [range(start, min(start + most, count)) for start in range(0, count, most)]

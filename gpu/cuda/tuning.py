@@ -6,6 +6,7 @@ from gpu.memory.units import KIB
 
 BINS = 256
 REPAIR_THREADS, REPAIR_ITEMS = 256, 8
+SPLIT_ITEMS = 8
 
 # Larger tiles mean longer runs in each store; these are the largest that 64 registers hold.
 _PASS_ITEMS_BY_PAYLOAD_AND_KEY = {
@@ -35,6 +36,10 @@ class Tuning(Struct, frozen=True, cache_hash=True):
     @property
     def counter_bytes(self) -> int:
         return self.threads // 32 * BINS * 4
+
+    @property
+    def split_tile(self) -> int:
+        return self.threads * SPLIT_ITEMS
 
     def pass_items(self, key_bytes: int, payload_bytes: int) -> int:
         wanted = _PASS_ITEMS_BY_PAYLOAD_AND_KEY[payload_bytes][key_bytes]

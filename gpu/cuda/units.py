@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu.cuda.tuning import REPAIR_ITEMS, REPAIR_THREADS, Tuning
+from gpu.cuda.tuning import REPAIR_ITEMS, REPAIR_THREADS, SPLIT_ITEMS, Tuning
 
 SOURCE_DIR = Path(__file__).parent / "kernels"
 
@@ -24,7 +24,8 @@ def units(tuning: Tuning) -> list[Unit]:
     return [
         *_scan_units(tuning),
         *(unit for size, is_float in _KEY_TYPES for unit in _sort_units(tuning, size, is_float)),
-        Unit("rearrange.cu", ("gather", "transpose", "swap_bytes", "widen"), {}),
+        Unit("rearrange.cu", ("gather", "take_field", "copy_strided", "swap_bytes", "widen"), {}),
+        Unit("generate.cu", ("generate",), {}),
         Unit("rows.cu", ("list_tiles", "list_windows", "mark_heads"), {}),
         Unit("probe.cu", ("echo",), {}),
     ]
@@ -48,6 +49,8 @@ def _sort_units(tuning: Tuning, size: int, is_float: bool) -> Iterator[Unit]:
     yield Unit("histogram.cu", ("count_digits", "offset_bins"), key, variant)
     selecting = ("count_ranges", "narrow_search", "count_selected", "offset_chunks", "take_selected")
     yield Unit("select.cu", selecting, key, variant)
+    splitting = ("sample_codes", "split_tiles", "offset_tiles", "swap_strays")
+    yield Unit("partition.cu", splitting, key | {"ITEMS": SPLIT_ITEMS}, variant)
     shared = tuning.block_sort_shared_bytes(size)
     macros = key | {"ITEMS": tuning.block_sort_items(size), "RESIDENT_BLOCKS": tuning.resident_blocks(2, shared)}
     yield Unit("block_sort.cu", ("block_sort",), macros, variant, shared)
@@ -58,4 +61,4 @@ def _sort_units(tuning: Tuning, size: int, is_float: bool) -> Iterator[Unit]:
         yield Unit("radix_pass.cu", ("radix_pass",), macros, (*variant, payload), shared)
     if size == 8:
         macros = key | {"THREADS": REPAIR_THREADS, "ITEMS": REPAIR_ITEMS}
-        yield Unit("repair.cu", ("sample_codes", "repair_ties"), macros, variant)
+        yield Unit("repair.cu", ("repair_ties",), macros, variant)

@@ -59,7 +59,7 @@ def write(
 
 
 class _ColumnWriter:
-    """Rows are asked for in order, so one chunk of spelled-out items is kept at a time."""
+    """Rows are mostly asked for in order, so one chunk of spelled-out items is kept at a time."""
 
     def __init__(self, schema: Schema, column: Column, arena: memoryview, place: Place, out: BufferFile) -> None:
         self._values = np.frombuffer(arena, column.dtype, schema.count, place.values)
@@ -90,8 +90,9 @@ class _ColumnWriter:
         separator = b""
         self._out.write(b"[")
         while start < stop:
-            if start >= self._first + len(self._spelled):
-                self._first, self._spelled = start, self._spell(slice(start, start + _CHUNK))
+            if not self._first <= start < self._first + len(self._spelled):
+                end = start + _CHUNK if start >= self._first else min(stop, start + _CHUNK)
+                self._first, self._spelled = start, self._spell(slice(start, end))
             some = self._spelled[start - self._first : stop - self._first]
             self._out.write(separator + b",".join(some))
             start, separator = start + len(some), b","

@@ -3,15 +3,19 @@
 import io
 import warnings
 from functools import lru_cache
+from typing import Any
 
+import numpy as np
 from numpy.lib import format as npy_format
 
 from service.errors import Problem
+from service.formats import records
 from service.formats.media import NPY_MAGIC
 from service.formats.schema import Schema, array_schema, check_dtype, is_valid_shape
 
 PREAMBLE_BYTES = 12
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit
+_ALIGNMENT = 64
 
 
 def _malformed(reason: str) -> Problem:
@@ -32,19 +36,35 @@ def header_size(preamble: bytes) -> int:
 
 @lru_cache(maxsize=256)
 def parse_header(header: bytes) -> Schema:
-    read = npy_format.read_array_header_1_0 if header[6] == 1 else npy_format.read_array_header_2_0
     try:
         with warnings.catch_warnings(action="ignore"):
-            shape, fortran, dtype = read(io.BytesIO(header[8:]))
+            shape, fortran, dtype = _read_header(header)
     except Exception:  # the header is a Python literal, and its parser raises many things
         raise _malformed("its header is cut short or cannot be read") from None
     if not is_valid_shape(shape):
         raise _malformed("its shape is impossible")
+    if dtype.names is not None and not dtype.hasobject:
+        return records.schema(dtype, tuple(map(int, shape)))
     return array_schema(check_dtype(dtype), tuple(map(int, shape)), fortran)
 
 
+def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if header[6] == 1:
+        return npy_format.read_array_header_1_0(io.BytesIO(header[8:]))
+    if header[6] == 3:  # version 2 in UTF-8, for which NumPy has no public reader
+        text = header[12:].decode().encode("ascii", "backslashreplace")
+        header = header[:8] + len(text).to_bytes(4, "little") + text
+    return npy_format.read_array_header_2_0(io.BytesIO(header[8:]), max_header_size=len(header))
+
+
 @lru_cache(maxsize=256)
-def write_header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    header = io.BytesIO()
-    npy_format.write_array_header_1_0(header, {"descr": dtype, "fortran_order": False, "shape": shape})
-    return header.getvalue()
+def write_header(description: str, shape: tuple[int, ...]) -> bytes:
+    """`description` is a Python literal in ASCII."""
+    text = f"{{'descr': {description}, 'fortran_order': False, 'shape': {shape}, }}".encode()
+    version, length_bytes = (b"\1\0", 2) if len(text) < 60_000 else (b"\2\0", 4)
+    text += b" " * (-(len(text) + 9 + length_bytes) % _ALIGNMENT) + b"\n"
+    return NPY_MAGIC + version + len(text).to_bytes(length_bytes, "little") + text
+
+
+def header_of(schema: Schema) -> bytes:
+    return write_header(schema.records.description if schema.records else repr(schema.columns[0].dtype), schema.shape)

@@ -59,6 +59,8 @@ class NpzReader:
             header = file.read(npy.PREAMBLE_BYTES)
             header += file.read(npy.header_size(header) - len(header))
         array = npy.parse_header(header)
+        if array.records:
+            raise Problem("unsupported_type", f"{quote(member.filename)} holds records. Send it as a .npy file.")
         if member.file_size != len(header) + array.size:
             raise _malformed(f"{quote(member.filename)} is not as long as its header says")
         return array
@@ -141,7 +143,7 @@ def write(
     with zipfile.ZipFile(out, "w") as archive:
         if ragged and edges is not None:
             shown = 0
-            with _member(archive, ragged.name, ragged.dtype, edges.shape) as file:
+            with _member(archive, ragged.name, ragged.dtype, (ragged.shown.length + 1,)) as file:
                 file.write(bytes(width(ragged.dtype)))
                 for starts, stops in shown_rows(edges, ragged):
                     ends = shown + np.cumsum(stops - starts)
@@ -152,7 +154,7 @@ def write(
             size = width(column.dtype)
             items = arena[place.values : place.values + schema.count * size]
             with _member(archive, column.name, column.dtype, shape) as file:
-                if ragged and edges is not None and shape != schema.shape:
+                if ragged and edges is not None and (shape != schema.shape or ragged.window):
                     for starts, stops in shown_rows(edges, ragged):
                         for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
                             file.write(items[start * size : stop * size])
@@ -162,5 +164,5 @@ def write(
 
 def _member(archive: zipfile.ZipFile, name: str, dtype: str, shape: tuple[int, ...]) -> IO[bytes]:
     file = archive.open(f"{name}.npy", "w", force_zip64=True)
-    file.write(npy.write_header(dtype, shape))
+    file.write(npy.write_header(repr(dtype), shape))
     return file

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from gpu.tasks import MASK, width
+from gpu.window import Window
 from service.errors import Problem, quote
 
 MAX_RANK = 64  # NumPy's
@@ -41,6 +42,19 @@ class Ragged(Struct, frozen=True):
     name: str = "offsets"  # what a .npz calls the boundaries, and their type there
     dtype: str = "<i8"
     limit: int | None = None  # an answer shows only this many items of each row
+    window: Window | None = None  # and only these rows
+
+    @property
+    def shown(self) -> Window:
+        return self.window or Window(0, self.rows)
+
+
+class Records(Struct, frozen=True):
+    """A table that lies row by row, as in a structured .npy file."""
+
+    description: str  # NumPy's, as a Python literal
+    size: int
+    offsets: tuple[int, ...]  # of each column in a record
 
 
 class Place(NamedTuple):
@@ -57,6 +71,7 @@ class Schema(Struct, frozen=True):
     columns: tuple[Column, ...]
     fortran: bool = False
     ragged: Ragged | None = None
+    records: Records | None = None  # then the columns are not packed one by one
 
     @property
     def count(self) -> int:
@@ -65,11 +80,13 @@ class Schema(Struct, frozen=True):
     @property
     def dtypes(self) -> tuple[str, ...]:
         """The columns as a task sees them, with null masks as columns of their own."""
+        if self.records:
+            return (f"|V{self.records.size}",)
         return tuple(dtype for c in self.columns for dtype in (c.dtype, MASK)[: 1 + c.nullable])
 
     @property
     def item_bytes(self) -> int:
-        return sum(width(column.dtype) + column.nullable for column in self.columns)
+        return sum(map(width, self.dtypes))
 
     @property
     def boundary_bytes(self) -> int:

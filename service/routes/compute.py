@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
-from gpu.planning import algorithm
 from service.body import Body
 from service.endpoints import Endpoints
 from service.errors import Problem
@@ -20,6 +19,7 @@ from service.work import prepare
 class Plan(BaseModel):
     device_bytes: int
     host_bytes: int
+    disk_bytes: int
     algorithm: str
     fits: bool
     max_items: int
@@ -52,18 +52,22 @@ def add_routes(app: FastAPI, runtime: Runtime) -> dict[str, Endpoint]:
 
 
 async def _plan(runtime: Runtime, request: Request, options: Options) -> Plan:
-    budgets, endpoints = runtime.budgets, Endpoints(runtime, request, options)
-    if options.dataset is not None or options.path is not None:
-        with Body(request, runtime.settings) as body, ExitStack() as held:
-            work = await (await endpoints.intake(body, held)).plan()
-    elif schema := endpoints.raw_layout.schema(None):
-        work = prepare(options, schema, "raw", ())
-    else:
-        raise Problem("invalid_option", "A plan needs to know the data. Give dtype and shape, or dataset, or path.")
+    budgets = runtime.budgets
+    with Body(request, runtime.settings) as body, ExitStack() as held:
+        endpoints = Endpoints(runtime, request, options, held)
+        if options.dataset is not None or options.path is not None or options.generate:
+            work = await (await endpoints.intake(body)).plan()
+        elif schema := endpoints.raw_layout.schema(None):
+            work = prepare(options, schema, "raw", (), "body")
+        else:
+            detail = "A plan needs to know the data. Give dtype and shape, or dataset, or path."
+            raise Problem("invalid_option", detail)
+    placement = budgets.place(work)
     return Plan(
-        device_bytes=budgets.device_need(work),
-        host_bytes=work.host_bytes,
-        algorithm=algorithm(work.task),
-        fits=budgets.fits(work),
+        device_bytes=placement.device_bytes,
+        host_bytes=placement.host_bytes,
+        disk_bytes=placement.disk_bytes,
+        algorithm=placement.algorithm,
+        fits=budgets.fits(placement),
         max_items=budgets.max_items(work),
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from service.content import write_all
+from service.content import OnDisk
 from service.errors import Problem, StartupError, quote
 from service.settings import Settings
 from service.storage.disk import full_disk_reported, reserve
@@ -22,14 +22,14 @@ class DataRoot:
         own = (settings.state_dir, settings.cache_dir, settings.api_keys_file)
         self._servers_own = [path.resolve() for path in own if path]
 
-    def open(self, path: str) -> int:
+    def open(self, path: str) -> OnDisk:
         with self._folder_of(path) as (folder, name):
             # Without O_NONBLOCK, opening a named pipe waits for a writer.
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
             raise Problem("invalid_option", f"{quote(path)} is not a regular file. Name one that is.")
-        return descriptor
+        return OnDisk(descriptor)
 
     def check_target(self, path: str, overwrite: bool) -> None:
         """Refuses before the job what `publish` would refuse after it."""
@@ -41,23 +41,24 @@ class DataRoot:
             if not overwrite:
                 raise FileExistsError(errno.EEXIST, "")
 
-    def publish(self, path: str, data: memoryview, overwrite: bool) -> None:
+    def draft(self, path: str, size: int) -> "Draft":
+        """Room beside `path` for a file that nobody sees until it is published."""
+        with self._folder_of(path) as (folder, _), full_disk_reported(size):
+            return Draft(folder, size)
+
+    def publish(self, path: str, draft: "Draft", overwrite: bool) -> None:
         """The file appears whole or not at all."""
-        draft = f".sortyard-{secrets.token_hex(8)}"
-        with self._folder_of(path) as (folder, name), full_disk_reported(len(data)):
+        with self._folder_of(path) as (folder, name), full_disk_reported(draft.size):
             try:
-                _write_draft(folder, draft, data)
+                draft.finish()
                 if overwrite:
                     with suppress(FileNotFoundError):
-                        os.chmod(
-                            draft, os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode & 0o777, dir_fd=folder
-                        )
-                    os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-                else:
-                    os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # fails if the name was taken since
+                        os.fchmod(draft.descriptor, os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode & 0o777)
+                    os.rename(draft.name, name, src_dir_fd=draft.folder, dst_dir_fd=folder)
+                else:  # this fails if the name was taken since
+                    os.link(draft.name, name, src_dir_fd=draft.folder, dst_dir_fd=folder)
             finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=folder)
+                draft.unlink()
             os.fsync(folder)
 
     @contextmanager
@@ -80,20 +81,41 @@ class DataRoot:
                 os.close(folder)
 
 
-def _write_draft(folder: int, draft: str, data: memoryview) -> None:
-    try:
-        # A file with no name leaves nothing behind if the process is killed.
-        descriptor, named = os.open(".", os.O_WRONLY | os.O_TMPFILE, 0o666, dir_fd=folder), False
-    except OSError:
-        descriptor, named = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), True
-    try:
-        reserve(descriptor, 0, len(data))
-        write_all(descriptor, data, 0)
-        os.fsync(descriptor)
-        if not named:
-            os.link(f"/proc/self/fd/{descriptor}", draft, dst_dir_fd=folder)
-    finally:
-        os.close(descriptor)
+class Draft(OnDisk):
+    def __init__(self, folder: int, size: int) -> None:
+        self.name = f".sortyard-{secrets.token_hex(8)}"
+        try:
+            # A file with no name leaves nothing behind if the process is killed.
+            descriptor, self._named = os.open(".", os.O_WRONLY | os.O_TMPFILE, 0o666, dir_fd=folder), False
+        except OSError:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            descriptor, self._named = os.open(self.name, flags, 0o666, dir_fd=folder), True
+        self.folder = folder
+        try:
+            reserve(descriptor, 0, size)
+            self.folder = os.dup(folder)
+        except BaseException:
+            self.unlink()
+            os.close(descriptor)
+            raise
+        super().__init__(descriptor)
+
+    def finish(self) -> None:
+        os.fsync(self.descriptor)
+        if not self._named:
+            os.link(f"/proc/self/fd/{self.descriptor}", self.name, dst_dir_fd=self.folder)
+            self._named = True
+
+    def unlink(self) -> None:
+        if self._named:
+            with suppress(FileNotFoundError):
+                os.unlink(self.name, dir_fd=self.folder)
+            self._named = False
+
+    def close(self) -> None:
+        self.unlink()
+        os.close(self.folder)
+        super().close()
 
 
 @contextmanager

@@ -20,6 +20,13 @@ class DiskBudget:
             raise out_of_memory("disk", size, max(0, self._limit - self.used_bytes), retryable=False)
         self.used_bytes += size
 
+    def give_back(self, size: int) -> None:
+        self.used_bytes -= size
+
+    def within_limit(self, size: int) -> int:
+        """How much of `size` could still be taken."""
+        return size if self._limit is None else max(0, min(size, self._limit - self.used_bytes))
+
 
 @contextmanager
 def full_disk_reported(required: int | None = None) -> Iterator[None]:

@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from service.arena import Arena
-from service.content import Content, InMemory, OnDisk, write_all
+from service.content import Content, InMemory, OnDisk
 from service.errors import Problem, quote
 from service.holding import in_thread, to_its_end
 from service.settings import Settings
 from service.storage.catalogue import Record
 from service.storage.dataset import Dataset
-from service.storage.disk import DiskBudget, full_disk_reported, reserve
+from service.storage.disk import DiskBudget, reserve
 from service.storage.state import StateFolder
 
 log = logging.getLogger("sortyard")
@@ -28,8 +28,8 @@ def _not_found(id: str) -> Problem:
 
 
 class DatasetStore:
-    def __init__(self, settings: Settings) -> None:
-        self._disk = DiskBudget(settings.disk_limit)
+    def __init__(self, settings: Settings, disk: DiskBudget) -> None:
+        self._disk = disk
         self._datasets: dict[str, Dataset] = {}
         self._folder: StateFolder | None = None
         self._open_files = 0
@@ -90,15 +90,15 @@ class DatasetStore:
         with lease:
             dataset.memory = InMemory(lease, 0, size)
 
-    async def write(self, file: OnDisk, data: InMemory, position: int) -> None:
-        with full_disk_reported():
-            await in_thread(partial(write_all, file.descriptor, data.view, position), file, data)
+    async def write(self, file: OnDisk, data: Content, position: int) -> None:
+        await file.write(data, position)
 
-    async def keep(self, record: Record, data: InMemory, durable: bool, ttl: float | None, arena: Arena) -> Dataset:
+    async def keep(self, record: Record, data: Content, durable: bool, ttl: float | None, arena: Arena) -> Dataset:
         async with self.creating(record, durable, ttl) as dataset:
             if dataset.upload or not data.size:
                 await self.make_room(dataset, data.size, arena)
             else:
+                assert isinstance(data, InMemory), "only a durable answer is written to a file"
                 dataset.memory = data.retain()
             if dataset.upload:
                 await self.write(dataset.upload, data, 0)

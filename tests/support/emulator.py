@@ -71,6 +71,10 @@ class Driver:
     def __init__(self):
         self._blocks = {}
         self._pins = {}
+        self._launching = threading.Lock()
+
+    def enter_thread(self):
+        pass
 
     def memory_info(self):
         return MEMORY_BYTES - sum(map(len, self._blocks.values())), MEMORY_BYTES
@@ -95,7 +99,7 @@ class Driver:
     def _check(self, device, host, size):
         if not any(start <= device and device + size <= start + len(block) for start, block in self._blocks.items()):
             raise DeviceError("a copy outside device memory")
-        if any(host < edge < host + size for pin in self._pins.items() for edge in pin):
+        if any(host < edge < host + size for pin in list(self._pins.items()) for edge in pin):
             raise DeviceError("a copy across the edge of a pin")
 
     def copy_in(self, device, host, size):
@@ -105,6 +109,11 @@ class Driver:
     def copy_out(self, host, device, size):
         self._check(device, host, size)
         ctypes.memmove(host, device, size)
+
+    def copy(self, target, source, size):
+        self._check(target, 0, size)
+        self._check(source, 0, size)
+        ctypes.memmove(target, source, size)
 
     def zero(self, device, size):
         self._check(device, 0, size)
@@ -120,10 +129,13 @@ class Driver:
 
     def launch(self, function, blocks, threads, shared_bytes, arguments):
         assert threads <= TUNING.max_threads
-        function(blocks, threads, shared_bytes, arguments.ljust(4096, b"\0"))
+        with self._launching:
+            function(blocks, threads, shared_bytes, arguments.ljust(4096, b"\0"))
 
     def synchronize(self):
         pass
+
+    synchronize_all = synchronize
 
 
 def open_emulated(arena, cache_dir, debug_sync):

@@ -11,6 +11,7 @@ from gpu.cuda import cache, layout
 from gpu.cuda.backend import CudaBackend
 from gpu.cuda.card import Card
 from gpu.cuda.units import units
+from gpu.places import Generated, packed
 from gpu.tasks import Scan, Sort, SortKey
 from tests.support import data, reference
 from tests.support.reference import assert_same_bits, assert_same_values
@@ -34,14 +35,15 @@ def exercise(driver, compiler):
     arena = mmap.mmap(-1, 2 * TARGET)
     backend = CudaBackend(card, arena)
 
-    def run(kind, *arrays, ragged=False, **fields):
+    def run(kind, *arrays, ragged=False, made=None, **fields):
         rows = {"shape": (COUNT,), "ragged_rows": EDGES.size - 1 if ragged else None}
         task = kind(columns=tuple(x.dtype.str for x in arrays), **rows | fields)
         arena[: task.input_bytes] = b"".join(x.tobytes() for x in arrays) + EDGES.tobytes() * ragged
         block = driver.allocate(layout.of(task, driver.tuning).size)  # not rounded up, so an overrun shows
-        backend.run(task, Run(0, TARGET, block, lambda stage: None))
+        sources, targets = packed(task.column_sizes, 0), packed(task.result_sizes, TARGET)
+        backend.run(task, Run([made] if made else sources, sum(task.column_sizes), targets, block, lambda stage: None))
         driver.release(block)
-        return np.frombuffer(arena, task.results[-1], task.result_count, task.output_offsets(TARGET)[-1]).copy()
+        return np.frombuffer(arena, task.results[-1], task.result_count, targets[-1].extents[0][0]).copy()
 
     by_first = {"keys": (SortKey(0),)}
     for dtype in ("u1", "i2", "i4", "i8", "f2", "f4", "f8"):
@@ -50,6 +52,9 @@ def exercise(driver, compiler):
         assert_same_bits(run(Sort, x, returned=(0,), **by_first), x[order])
         assert_same_bits(run(Sort, x, values, returned=(0, 1), **by_first), values[order])
         assert_same_bits(run(Sort, x, returned=(), indices=True, limit=9, **by_first), order[:9])
+        moved = run(Sort, x, np.arange(COUNT), returned=(0, 1), in_place=True, **by_first)
+        np.testing.assert_array_equal(x[moved], x[order])
+        assert_same_bits(np.sort(moved), np.arange(COUNT))
         within_rows = np.concatenate([reference.argsort(x[start:stop]) for start, stop in pairwise(EDGES)])
         assert_same_bits(run(Sort, x, ragged=True, returned=(), indices=True, **by_first), within_rows)
     x = data.make(">i8", COUNT)
@@ -57,6 +62,10 @@ def exercise(driver, compiler):
     assert_same_bits(run(Sort, x, x.astype("i2"), returned=(1,), **by_first), np.sort(x).astype("i2"))
     columns = run(Sort, x, shape=(61, 541), axis=0, returned=(0,), **by_first)
     assert_same_bits(columns, np.sort(x.reshape(61, 541), axis=0).ravel())
+    assert_same_bits(run(Sort, values, made=Generated("iota"), returned=(0,), **by_first), np.arange(COUNT))
+    by_field = (SortKey(0, field=(1, "<u2")),)
+    field = np.ndarray(COUNT, "<u2", x, 1, 8)
+    assert_same_bits(run(Sort, x.view("V8"), keys=by_field, returned=(), indices=True), reference.argsort(field))
 
     scans = [("i4", "sum"), ("i8", "prod"), ("f8", "prod"), ("f4", "sum"), ("f8", "sum")]
     for (dtype, op), ragged in product([*scans, *product(("i4", "i8", "f4", "f8"), ["max"])], (False, True)):

@@ -29,6 +29,7 @@ class Rigged:
         self._real = real
         self._broken = False
         self.device, self.memory, self.unpin = real.device, real.memory, real.unpin
+        self.enter_thread = real.enter_thread
         self._free_bytes = self.memory.free_bytes
         self.memory.free_bytes = self._squeezed_free_bytes
         self.memory.allocate = failing(self.memory.allocate)
@@ -85,11 +86,27 @@ class Rigged:
         self._real.probe()
 
 
+def limit_blocks(threads):
+    """The real card then reports this limit, and refuses larger blocks."""
+    from gpu.cuda import driver
+
+    properties, launch = driver.runtime.getDeviceProperties, driver.CudaDriver.launch
+    driver.runtime.getDeviceProperties = lambda number: properties(number) | {"maxThreadsPerBlock": threads}
+
+    def checked_launch(self, function, blocks, block_threads, *rest):
+        assert block_threads <= threads
+        launch(self, function, blocks, block_threads, *rest)
+
+    driver.CudaDriver.launch = checked_launch
+
+
 def open_rigged(choice, arena, cache_dir, debug_sync):
     while faults.is_armed("slow_start"):
         time.sleep(0.01)
     if faults.is_armed("no_start"):
         raise DeviceError("the card has fallen off the bus")
+    if threads := os.environ.get("TEST_MAX_THREADS"):
+        limit_blocks(int(threads))
     if BACKEND == "emulated":
         return Rigged(emulator.open_emulated(arena, cache_dir, debug_sync))
     return Rigged(open_backend(choice, arena, cache_dir, debug_sync))

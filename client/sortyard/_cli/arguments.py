@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from sortyard import __version__
@@ -13,6 +14,10 @@ _JOB = _LAYOUT | {
     "format": "the answer's: json, npy, npz or raw",
     "dataset": "read this dataset on the server",
     "path": "read this file under the server's data root",
+    "generate": "iota, ones or random: make the input from --dtype, --shape and --seed",
+    "seed": "for --generate random",
+    "slice": "START:STOP:STEP of the result's first axis; write --slice=-10: for a negative start",
+    "spill": "run a job that does not fit in pieces; --spill=false overrides the server's default",
 }
 _KEEPING = {"durable": "false keeps it in memory only", "ttl": "seconds until it is deleted"}
 _DESTINATION = _KEEPING | {
@@ -30,7 +35,7 @@ _OWN = {
         "key": "abs orders by magnitude",
         "bits": "LO:HI compares only those bits of unsigned keys",
         "stable": "false lets equal keys come in any order",
-        "algorithm": "auto or radix",
+        "algorithm": "auto, radix or quick",
         "value_dtype": "raw input is all keys, then all values of this type",
     },
     "scan": {
@@ -89,6 +94,14 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", dest="target", metavar="FILE", help="write here, in the format that the name says")
 
 
+def _with_spill_valued(words: list[str]) -> list[str]:
+    """A bare --spill must not take the file's name for its value."""
+    return [
+        "--spill=true" if word == "--spill" and following.lower() not in ("true", "false") else word
+        for word, following in pairwise([*words, ""])
+    ]
+
+
 def parse(arguments: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="sortyard", description="Sort and scan on a GPU.", epilog=_EXIT_CODES)
     parser.add_argument("--version", action="version", version=__version__)
@@ -119,7 +132,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     download.add_argument("-o", dest="target", metavar="FILE", help="write here")
     _command(actions, "delete", "delete some").add_argument("ids", nargs="+", metavar="id")
 
-    found = vars(parser.parse_args(arguments))
+    found = vars(parser.parse_args(_with_spill_valued(arguments)))
     defaults: dict[str, Any] = {
         "url": os.environ.get("SORTYARD_URL"),
         "api_key": os.environ.get("SORTYARD_API_KEY"),

@@ -58,7 +58,7 @@ def _layout(view: memoryview, options: dict[str, Any]) -> dict[str, Any]:
             types = [options[name] for name in ("dtype", "value_dtype") if name in options]
             return {"shape": len(view) // sum(np.dtype(name).itemsize for name in types)}
         shape, _, dtype, _ = _wire.read_npy_header(bytes(view[: _wire.LONGEST_NPY_HEADER]))
-        return {"dtype": dtype.name, "shape": shape or (1,)}
+        return {} if dtype.names else {"dtype": dtype.name, "shape": shape or (1,)}
     return {}
 
 

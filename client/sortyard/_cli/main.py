@@ -49,8 +49,8 @@ def _show(value: Any) -> None:
 
 def _job(arguments: Namespace) -> None:
     options, target = arguments.options, arguments.target
-    if (arguments.file is not None) + ("dataset" in options) + ("path" in options) != 1:
-        raise UsageError("give one input: a file, - for standard input, --dataset or --path")
+    if (arguments.file is not None) + len({"dataset", "path", "generate"} & options.keys()) != 1:
+        raise UsageError("give one input: a file, - for standard input, --dataset, --path or --generate")
     stays = "store" in options or "out_path" in options
     if stays and target:
         raise UsageError("give one of -o, --out-path and --store")

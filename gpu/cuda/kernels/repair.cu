@@ -6,23 +6,6 @@
 constexpr int TILE = THREADS * ITEMS;
 constexpr int LONGEST_RUN = 32;
 
-struct SampleArgs {
-  const Key* keys;
-  u64 count, samples;
-  Key* codes;
-  KeyOrder order;
-};
-
-// At scattered positions: an even stride would never meet a run that lies in one place twice.
-KERNEL sample_codes(const SampleArgs args) {
-  for (u64 i = grid_thread(); i < args.samples; i += grid_size()) {
-    u64 noise = (i + 1) * 0x9e3779b97f4a7c15ull;
-    noise = (noise ^ noise >> 32) * 0xd6e8feb86659fd93ull;
-    noise = (noise ^ noise >> 32) * 0xd6e8feb86659fd93ull;
-    args.codes[i] = args.order.encode(args.keys[__umul64hi(noise, args.count)]);
-  }
-}
-
 struct RepairArgs {
   const Key* keys;
   Key* keys_out;  // null: only the payload is wanted, widened to 8 bytes

@@ -8,16 +8,11 @@ template <class Self> struct WordOp {
   INLINE State start() const { return static_cast<const Self*>(this)->lift(args.start); }
   INLINE State lift(Word word) const { return word; }
   INLINE Word lower(State state) const { return state; }
+  INLINE u64 in_full(State state) const { return static_cast<const Self*>(this)->lower(state); }
   INLINE bool fails(State, State, State) const { return false; }
 
   INLINE void fail(u64 position) const {
-    // An exclusive scan first shows this total at the row's next item, if there is one.
-    if (args.exclusive) {
-      do
-        if (++position >= args.count || args.starts_row(position)) return;
-      while (args.is_null(position));
-    }
-    args.report_overflow(position);
+    args.exclusive ? args.report_overflow_from(position + 1) : args.report_overflow(position);
   }
 
   INLINE bool negative_total(Word total) const { return args.word_kind == SIGNED && total >= TOP_BIT; }
@@ -75,6 +70,7 @@ struct FloatSum {
   INLINE State start() const { return args.float_start; }
   INLINE State lift(Word word) const { return as_double(word); }
   INLINE Word lower(State state) const { return as_word(state); }
+  INLINE u64 in_full(State state) const { return __double_as_longlong(state); }
   INLINE bool fails(State, State, State after) const { return WORD_BYTES == 8 && !isfinite(after); }
   INLINE void fail(u64) const { args.report->non_finite = 1; }
 };
@@ -99,6 +95,10 @@ template <class Op> INLINE void scan(const ScanArgs& args) {
     tile.own(i) = op.lower(args.exclusive ? before : total);
   }
   for (; failures && args.checked; failures &= failures - 1) op.fail(tile.own_position(__ffs(failures) - 1));
+  if (tile.holds_the_end()) {
+    args.report->total = op.in_full(total);
+    if (args.starts_overflowed) args.report_overflow_from(0);
+  }
   tile.store();
 }
 

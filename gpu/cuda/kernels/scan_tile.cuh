@@ -17,6 +17,10 @@ enum Kind : u64 { BOOLEAN, UNSIGNED, SIGNED, FLOAT, TIME };
 struct ScanReport {
   u64 overflow;    // the complement of the first position that overflowed, or 0
   u64 non_finite;  // a plain float sum left the finite range
+  // What the next piece of a long row needs.
+  u64 total;            // a word, or a float sum in full
+  u64 has_items;        // set only if there can be nulls
+  u64 ends_overflowed;  // and no result has shown it yet
   u32 ticket;
 };
 
@@ -31,6 +35,7 @@ struct ScanArgs {
   Kind word_kind;
   u64 out_bytes;
   u64 exclusive, reverse, smallest, checked;
+  u64 starts_overflowed;
   u64 neutral, start, empty;  // words: a null's, a row's first, and the result of no items
   u64 lowest, highest;        // words: what the result's type can hold
   double float_start;         // `start` in full, where words are narrower than the total
@@ -57,6 +62,15 @@ struct ScanArgs {
 
   INLINE void report_overflow(u64 position) const {
     if (*static_cast<volatile u64*>(&report->overflow) < ~position) atomicMax(&report->overflow, ~position);
+  }
+
+  // An exclusive scan first shows a total at the row's next item, if there is one.
+  INLINE void report_overflow_from(u64 position) const {
+    for (; position < count; ++position) {
+      if (HAS_ROWS && starts_row(position)) return;
+      if (!is_null(position)) return report_overflow(position);
+    }
+    report->ends_overflowed = 1;
   }
 };
 
@@ -108,6 +122,7 @@ struct ScanTile {
   INLINE bool items_are_words() const {
     return args.item_bytes == WORD_BYTES && (args.word_kind == FLOAT) == (args.item_kind == FLOAT);
   }
+  INLINE bool holds_the_end() const { return !HAS_ROWS && number == gridDim.x - 1 && threadIdx.x == THREADS - 1; }
   INLINE bool is_head(int i) const { return HAS_ROWS && head_flags >> i & 1; }
 
   // The total before this thread's items. `own_total` runs from its last head, `start` included.
@@ -205,6 +220,8 @@ struct ScanTile {
         null_flags |= 1u << i;
         striped(i) = args.neutral;
       }
+      volatile u64& has_items = args.report->has_items;
+      if (has_nulls && null_flags != ~0u >> (32 - ITEMS) && !has_items) has_items = 1;
     }
     __syncthreads();
   }

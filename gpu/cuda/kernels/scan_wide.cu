@@ -94,6 +94,7 @@ template <class Op> INLINE void scan_wide(const ScanArgs& args) {
   run(false);
   traps = tile.prefix<Traps>(start_traps, traps, args.second_tree);
   run(true);
+  if (tile.holds_the_end()) args.report->total = as_word(Traps::result<Op>(traps, total));
   tile.store();
 }
 

@@ -1,0 +1,1 @@
+"""Jobs that run in pieces, written once for both back ends."""

@@ -1,0 +1,39 @@
+"""A job in pieces. Rows that do not lie one after another are first laid out so, and afterwards laid back."""
+
+from collections.abc import Sequence
+
+from gpu.backend import Backend, Run
+from gpu.errors import Overflow
+from gpu.places import Source, Stored, packed
+from gpu.spill.lanes import Lanes
+from gpu.spill.plan import Workspace, in_rows, laid_out_sizes
+from gpu.spill.relayout import Relayout
+from gpu.spill.rows import RowJob
+from gpu.spill.storage import Storage
+from gpu.tasks import Task
+from gpu.window import Window
+
+
+def run_in_pieces(task: Task, run: Run, workspace: Workspace, backend: Backend, storage: Storage) -> None:
+    lanes, scratch = Lanes(backend, storage, workspace, run), workspace.scratch
+    input_sizes, result_sizes = laid_out_sizes(task)
+    *laid_out, runs = packed([*input_sizes, *result_sizes, 0], scratch.extents[0][0], scratch.file)
+    inputs, results = laid_out[: len(input_sizes)], laid_out[len(input_sizes) :]
+    c_order = list(range(len(task.shape)))
+    row_order = sorted(c_order, key=lambda axis: axis == task.axis)
+
+    def copy(relayout: Relayout, sources: Sequence[Source], targets: Sequence[Stored], types: tuple[str, ...]) -> None:
+        columns = zip(sources, targets, types, strict=True)
+        lanes.run(piece for column in columns for piece in relayout.pieces(*column, lanes))
+
+    if inputs:
+        relayout = Relayout(task.shape, c_order[::-1] if task.fortran else c_order, row_order, Window(0, task.shape[0]))
+        copy(relayout, run.sources, inputs, task.columns)
+    try:
+        rows = RowJob(in_rows(task), inputs or run.sources, run.boundaries, results or run.targets, lanes)
+        rows.run(runs, workspace.samples)
+    except Overflow as error:
+        raise Overflow(task.index_of(error.index)) from None
+    if results:
+        relayout = Relayout(task.full_shape, row_order, c_order, task.window or Window(0, task.full_shape[0]))
+        copy(relayout, results, run.targets, task.results)

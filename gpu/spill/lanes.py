@@ -1,0 +1,107 @@
+"""Threads that each take a piece from start to end, so that one's copies overlap another's computing."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu.backend import Backend, Run, Stage
+from gpu.places import Generated, Source, Stored, packed
+from gpu.planning import block_bytes
+from gpu.relay import Relay
+from gpu.spill.plan import Workspace
+from gpu.spill.storage import Storage
+from gpu.tasks import Task
+
+
+class Lane:
+    def __init__(self, lanes: "Lanes", block: int, staging: int) -> None:
+        self._lanes = lanes
+        self._block = block
+        self.staging = staging  # an arena offset
+
+    def run(
+        self,
+        task: Task,
+        sources: Sequence[Source],
+        targets: Sequence[Stored],
+        *,
+        is_final: bool = True,
+        edges: NDArray[np.int64] | None = None,
+        relay: Relay | None = None,
+    ) -> Sequence[Stored]:
+        """Returns where in the arena the results are, until this lane's next piece."""
+        lanes, storage, free = self._lanes, self._lanes.storage, self.staging + task.boundary_bytes
+        assert block_bytes(task, lanes.backend.device) <= lanes.pieces.lane_bytes, "a piece is larger than planned"
+        if edges is not None:
+            np.subtract(edges, edges[0], out=storage.array(self.staging, edges.size, "<i8"))
+        landings = targets
+        if lanes.pieces.staged:
+            staged = packed(task.column_sizes + task.result_sizes, free)
+            sources, landings = list(map(self._stage, sources, staged)), staged[len(sources) :]
+        lanes.step("compute")
+        lanes.backend.run(task, Run(sources, self.staging, landings, self._block, lanes.step, relay))
+        if lanes.pieces.staged:
+            for target, landing in zip(targets, landings, strict=True):
+                storage.write(target, self._bytes(landing), is_final)
+        return landings
+
+    def _stage(self, source: Source, place: Stored) -> Source:
+        if isinstance(source, Generated):
+            return source
+        self._lanes.storage.read(source, self._bytes(place))
+        return place
+
+    def _bytes(self, place: Stored) -> NDArray[Any]:
+        return self._lanes.storage.array(*place.extents[0])
+
+
+Piece = Callable[[Lane], object]
+
+
+class Lanes:
+    def __init__(self, backend: Backend, storage: Storage, workspace: Workspace, run: Run) -> None:
+        self.backend = backend
+        self.storage = storage
+        self.pieces = pieces = workspace.pieces
+        self._step = run.step
+        self._stepping = threading.Lock()
+        self._lanes = [
+            Lane(self, run.block + number * pieces.lane_bytes, workspace.room + number * pieces.staging_bytes)
+            for number in range(pieces.lanes)
+        ]
+
+    def step(self, stage: Stage) -> None:
+        """The lanes' stages overlap, so all their time counts as one."""
+        with self._stepping:
+            self._step("compute")
+
+    def run(self, pieces: Iterable[Piece]) -> None:
+        """Starts them in order and returns when all have ended. Of several errors, the earliest piece's is raised."""
+        waiting, taking = enumerate(pieces), threading.Lock()
+        errors: dict[int, BaseException] = {}
+
+        def work(lane: Lane, is_new_thread: bool = True) -> None:
+            number = -1
+            try:
+                if is_new_thread:
+                    self.backend.enter_thread()
+                while not errors:
+                    with taking:
+                        number, piece = next(waiting, (number, None))
+                    if piece is None:
+                        return
+                    piece(lane)
+            except BaseException as error:
+                errors[number] = error
+
+        threads = [threading.Thread(target=work, args=(lane,)) for lane in self._lanes[1:]]
+        for thread in threads:
+            thread.start()
+        work(self._lanes[0], is_new_thread=False)
+        for thread in threads:
+            thread.join()
+        if errors:
+            raise errors[min(errors)]

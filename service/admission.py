@@ -1,0 +1,103 @@
+"""Takes all the memory and disk that a job's placement needs, together, before its data is read."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from service.arena import Lease
+from service.content import InMemory, OnDisk
+from service.errors import Problem
+from service.holding import Held
+from service.placement import Placement
+from service.runtime import Runtime
+from service.work import Work
+
+
+class Admitted(NamedTuple):
+    work: Work
+    placement: Placement
+    data: InMemory | OnDisk
+    data_start: int  # where the items begin in it
+    result: Lease | OnDisk
+    encoded: Lease
+    room: Lease
+    scratch: Lease | OnDisk
+
+
+class Admission:
+    def __init__(self, runtime: Runtime, held: ExitStack, answer_file: Callable[[int], Awaitable[OnDisk]]) -> None:
+        self._runtime = runtime
+        self._held = held  # the job's memory is released when this closes
+        self._answer_file = answer_file
+        self._workspace: list[Held] = []
+        held.callback(self.release_workspace)
+
+    async def admit(self, work: Work, present: InMemory | OnDisk | None = None, start: int = 0) -> Admitted:
+        """If the job's `data` is not what was `present`, the caller fills it."""
+        budgets = self._runtime.budgets
+        placement = budgets.check(work)
+        try:
+            return await self._take(work, placement, present, start)
+        except Problem as refusal:
+            if refusal.code != "out_of_memory" or refusal.fields["resource"] != "host":
+                raise
+            required, available = refusal.fields["required_bytes"], refusal.fields["available_bytes"]
+            if not (leaner := budgets.leaner(work, placement, required, available)):
+                raise budgets.shortage(work, placement, "host", required, available) from None
+        return await self._take(work, leaner, present, start)
+
+    async def readmit(self, job: Admitted, placement: Placement) -> Admitted:
+        """For a job that must run in another way, with its data and its answer where they are."""
+        self.release_workspace()
+        room, scratch = await self._leases((), placement)
+        return job._replace(placement=placement, room=room, scratch=await self._scratch(placement, scratch))
+
+    def release_workspace(self) -> None:
+        """What only the worker needs."""
+        while self._workspace:
+            self._workspace.pop().release()
+
+    async def lease(self, work: Work, size: int) -> Lease:
+        try:
+            return self._held.enter_context(*await self._runtime.arena.lease(size))
+        except Problem as refusal:
+            budgets = self._runtime.budgets
+            required, available = refusal.fields["required_bytes"], refusal.fields["available_bytes"]
+            raise budgets.shortage(work, budgets.place(work), "host", required, available) from None
+
+    async def _take(self, work: Work, placement: Placement, present: InMemory | OnDisk | None, start: int) -> Admitted:
+        stays = isinstance(present, InMemory) or placement.data_on_disk
+        sizes = (
+            0 if stays else work.data_bytes,
+            0 if placement.answer_on_disk else work.result_bytes,
+            work.encoded_bytes,
+        )
+        lease, result, encoded, room, scratch = await self._leases(sizes, placement)
+        if not stays:
+            present, start = self._held.enter_context(InMemory(lease)), 0
+        elif present is None:
+            present = await self._scratch_file(work.data_bytes)
+        answer = await self._answer_file(work.answer_bytes) if placement.answer_on_disk else result
+        return Admitted(work, placement, present, start, answer, encoded, room, await self._scratch(placement, scratch))
+
+    async def _leases(self, sizes: tuple[int, ...], placement: Placement) -> list[Lease]:
+        """Those of `sizes`, then the room and the scratch."""
+        pieces = placement.pieces
+        more = (pieces.room_bytes, 0 if pieces.staged else pieces.scratch_bytes) if pieces else (0, 0)
+        leases = await self._runtime.arena.lease(*sizes, *more)
+        for lease in leases[:-2]:
+            self._held.enter_context(lease)
+        self._workspace += leases[-2:]
+        return leases
+
+    async def _scratch(self, placement: Placement, lease: Lease) -> Lease | OnDisk:
+        pieces = placement.pieces
+        return (
+            await self._scratch_file(pieces.scratch_bytes)
+            if pieces and pieces.staged and pieces.scratch_bytes
+            else lease
+        )
+
+    async def _scratch_file(self, size: int) -> OnDisk:
+        self._workspace.append(file := await self._runtime.scratch.file(size))
+        return file

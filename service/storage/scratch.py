@@ -1,0 +1,50 @@
+"""Files that last as long as one job. They have no name, so not even a crash can leave one behind."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from gpu.memory.units import HEADROOM
+from service.content import OnDisk
+from service.holding import opened_in_thread
+from service.storage.disk import DiskBudget, full_disk_reported, reserve
+
+
+class Scratch:
+    def __init__(self, folder: Path, budget: DiskBudget) -> None:
+        self._folder = folder
+        self._budget = budget
+        self._volume_bytes = self._measure_volume()
+
+    @property
+    def capacity_bytes(self) -> int:
+        """What one job could have, as of the last `refresh`."""
+        return self._budget.within_limit(self._volume_bytes)
+
+    async def refresh(self) -> None:
+        self._volume_bytes = await asyncio.to_thread(self._measure_volume)
+
+    async def file(self, size: int) -> OnDisk:
+        self._budget.take(size)
+        try:
+            file = await opened_in_thread(partial(self._open, size))
+        except BaseException:
+            self._budget.give_back(size)
+            raise
+        file.on_free = partial(self._budget.give_back, size)
+        return file
+
+    def _measure_volume(self) -> int:
+        with suppress(OSError):
+            if os.access(self._folder, os.W_OK):
+                return max(0, shutil.disk_usage(self._folder).free - HEADROOM)
+        return 0
+
+    def _open(self, size: int) -> OnDisk:
+        with full_disk_reported(size), tempfile.TemporaryFile(dir=self._folder, buffering=0) as file:
+            reserve(file.fileno(), 0, size)
+            return OnDisk(os.dup(file.fileno()))
