@@ -84,3 +84,12 @@ def start(tmp_path_factory):
     yield start_one
     for running in started:
         running.close()
+
+
+@pytest.fixture
+def cp():
+    import cupy
+
+    yield cupy
+    cupy.get_default_memory_pool().free_all_blocks()
+    cupy.get_default_pinned_memory_pool().free_all_blocks()
