@@ -22,6 +22,7 @@ class Held(ABC):
         self.release()
 
     def retain(self) -> Self:
+        assert self._holders > 0, "it is freed already"
         self._holders += 1
         return self
 

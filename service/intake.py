@@ -177,8 +177,8 @@ class Intake:
         assert schema is not None
 
         async def load(work: Work) -> Admitted:
-            self._runtime.budgets.check(work)
             self._check_host(text.size, working, work.data.size)
+            self._runtime.budgets.check(work)
             lease = await self._admission.lease(work, work.data.size)
             await decoder.ask(helper.Fill(lease.offset), text, lease)
             await self._decoding.aclose()  # its memory may be needed for the answer

@@ -53,7 +53,8 @@ async def _encode(runtime: Runtime, job: Admitted) -> Content:
         start = work.header_room - len(work.header)
         result.view[start : work.header_room] = work.header
         return InMemory(result, start)
-    base = job.data.offset + job.data_start if isinstance(job.data, InMemory) else 0
+    held = [job.data] if isinstance(job.data, InMemory) else []  # data in a file has no words or boundaries
+    base = held[0].offset + job.data_start if held else 0
     inherited = tuple(place.words for place in work.data.places(base)), work.data.boundaries_at(base)
     encoding = codec.Encoding(
         work.format, work.answer, result.offset + work.header_room, *inherited, job.encoded.offset
@@ -61,7 +62,7 @@ async def _encode(runtime: Runtime, job: Admitted) -> Content:
     if work.helper_bytes:
         async with runtime.helpers.borrow() as encoder:
             request = helper.Encode(encoding, await encoder.allow(work.helper_bytes))
-            size = (await encoder.ask(request, job.data, result, job.encoded)).size
+            size = (await encoder.ask(request, *held, result, job.encoded)).size
     else:
         size = codec.encode(encoding, runtime.arena.view)
     runtime.arena.shrink(job.encoded, size)

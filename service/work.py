@@ -9,7 +9,7 @@ from gpu.memory.units import KIB, ceil_div
 from gpu.tasks import Scan, Sort, Task
 from service.arena import pages
 from service.errors import Problem
-from service.formats import codec, npy
+from service.formats import codec, npy, records
 from service.formats.media import Accepted, Format
 from service.formats.schema import Schema
 from service.options import Options, SortOptions
@@ -76,6 +76,8 @@ class Work:
             replace(c, words=replace(c.words, total=c.words.total * count // before)) if c.words else c
             for c in data.columns
         )
+        if data.records:
+            columns = tuple(map(records.with_short_text, columns))
         ragged = data.ragged and replace(data.ragged, rows=ceil_div(data.ragged.rows * count, before))
         return Work(options, replace(data, shape=shape, columns=columns, ragged=ragged), self.format, self.origin)
 

@@ -5,7 +5,7 @@ import pytest
 
 import sortyard
 from tests.support import data, reference
-from tests.support.server import npy, npz, problem
+from tests.support.server import load, npy, npz, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
 
@@ -26,9 +26,14 @@ def records(dtype, count):
     return x
 
 
-def assert_same_records(got, x, order):
-    """Padding too, which NumPy's own indexing does not copy."""
-    assert got.dtype == x.dtype and got.tobytes() == x.view(f"V{x.itemsize}")[order].tobytes()
+def as_npy(x):
+    """With the padding, which NumPy may not copy."""
+    return npy(x)[: -x.nbytes or None] + x.view("u1").tobytes()
+
+
+def assert_same_records(response, x, order):
+    assert load(response).dtype == x.dtype and load(response).shape == order.shape
+    assert response.content.endswith(x.view("u1").reshape(-1, x.itemsize)[order].tobytes())
 
 
 @pytest.mark.parametrize(
@@ -46,8 +51,8 @@ def assert_same_records(got, x, order):
 def test_records_come_back_whole(server, dtype, count):
     x = records(dtype, count)
     order = reference.argsort(x["k"], "desc")
-    assert_same_records(server.sort(x, by="k", order="desc"), x, order)
-    assert_same_records(server.sort(x, by="k", order="desc", limit=9, slice="::-2"), x, order[:9][::-2])
+    assert_same_records(server.post("sort", as_npy(x), by="k", order="desc"), x, order)
+    assert_same_records(server.post("sort", as_npy(x), by="k", order="desc", limit=9, slice="::-2"), x, order[:9][::-2])
     assert server.post("sort", x, by="k", order="desc", output="indices", format="raw").content == order.tobytes()
 
 
@@ -80,4 +85,5 @@ def test_what_cannot_be_a_table_or_a_key(plain):
 def test_through_the_client(plain):
     x = records(WIDE, 100)
     with sortyard.Client(plain.url) as client:
-        assert_same_records(client.sort(x, by="k", slice=slice(None, 5)), x, reference.argsort(x["k"])[:5])
+        got = client.sort(x, by="k", slice=slice(None, 5))
+    assert got.dtype == x.dtype and got.tobytes() == x[reference.argsort(x["k"])[:5]].tobytes()

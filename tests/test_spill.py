@@ -214,3 +214,22 @@ def test_the_client_and_the_command(start, tmp_path):
         [sys.executable, "-m", "sortyard", *words], env=environment(url=server.url), capture_output=True
     )
     assert result.stdout == b"[28,36]\n", result.stderr
+
+
+def test_disk_that_another_job_holds_is_retryable(start):
+    server, query = start(host_memory_limit="1MiB", disk_limit="12MiB", spill=True), "dtype=int64"
+    x = data.make("i8", COUNT)
+    with server.open_request(f"/v1/sort?{query}", x.nbytes, body=bytes(1000)):
+        wait_for(lambda: len(scratch_files(server)) == 3)
+        refusal = problem(server.post("sort", x), 507, "out_of_memory")
+        assert (refusal["resource"], refusal["retryable"]) == ("disk", True)
+        assert server.plan("sort", dtype="int64", shape=COUNT)["fits"]
+    server.wait_idle()
+    assert_same_bits(server.sort(x), np.sort(x))
+
+
+@pytest.mark.parametrize("part", [":2", f"-1::-{2**39}"])
+def test_a_sort_goes_straight_to_the_rows_of_its_slice(cramped, part):
+    got = cramped.sort(None, generate="iota", dtype="int64", shape=f"{2**40},4", order="desc", slice=part, spill=True)
+    first_items = {":2": [3, 7]}.get(part, [2**42 - 1, 2**41 - 1])
+    assert got.tolist() == [[first - place for place in range(4)] for first in first_items]

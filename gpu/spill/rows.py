@@ -1,6 +1,6 @@
 """Shares out rows that lie one after another: short ones in batches, and long ones in parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from gpu.relay import Relay
 from gpu.spill import pieces
 from gpu.spill.lanes import Lane, Lanes, Piece
 from gpu.spill.merge import Merge
-from gpu.tasks import INDEX, Scan, Sort, Task, width
+from gpu.tasks import INDEX, Scan, Task, width
 from gpu.window import Window
 
 
@@ -35,8 +35,6 @@ class RowJob:
         self._lanes = lanes
         self._capacity = lanes.pieces.capacity
         self._window = task.window or Window(0, task.full_shape[0])
-        # A scan computes even what is not shown, in its own direction, so that it overflows where the whole would.
-        self._skips_unshown = isinstance(task, Sort)
         self._direction = -1 if isinstance(task, Scan) and task.reverse else 1
 
     def run(self, scratch: Stored, samples: int) -> None:
@@ -66,11 +64,9 @@ class RowJob:
         entries, per_entry = task.shape[0], task.rows // task.shape[0]
         rows_at_once = max(1, self._capacity // length)
         entries_at_once = max(1, rows_at_once // per_entry)
-        for entry in range(0, entries, entries_at_once)[:: self._direction]:
+        for entry in self._batch_starts(entries, entries_at_once):
             taken = min(entries_at_once, entries - entry)
             window, before = self._window.within(entry, entry + taken, entry)
-            if self._skips_unshown and not window.length:
-                continue
             for row in range(0, per_entry, rows_at_once)[:: self._direction]:
                 start, target = (entry * per_entry + row) * length, (before * per_entry + row) * kept
                 if length > self._capacity:
@@ -78,6 +74,13 @@ class RowJob:
                 else:
                     shape = (taken, min(rows_at_once, per_entry - row), length)
                     yield partial(self._run_piece, pieces.whole_rows(task, shape, window), start, target)
+
+    def _batch_starts(self, entries: int, size: int) -> Iterable[int]:
+        # A scan computes even what is not shown, in its own direction, so that it overflows where the whole would.
+        if isinstance(self._task, Scan):
+            return range(0, entries, size)[:: self._direction]
+        window = self._window
+        return window.positions if abs(window.step) >= size else window.span[::size]
 
     def _ragged_parts(self, edges: NDArray[np.int64]) -> Iterator[Piece | _LongRow]:
         most_rows, cuts = max(1, self._capacity // pieces.ITEMS_PER_RAGGED_ROW), [0]

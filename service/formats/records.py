@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.lib import format as npy_format
 
 from gpu.tasks import width
@@ -19,6 +20,12 @@ def schema(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Schema:
     columns = tuple(Column(name, field[0].str) for name, field in zip(dtype.names, fields, strict=True))
     layout = Records(ascii(npy_format.dtype_to_descr(dtype)), dtype.itemsize, tuple(field[1] for field in fields))
     return Schema("table", shape, columns, records=layout)
+
+
+def with_short_text(column: Column) -> Column:
+    """As a key it takes the same memory, and is far quicker to plan for."""
+    short = {"S": "|S16", "U": "<U2"}.get(column.dtype[1], column.dtype)
+    return replace(column, dtype=min(short, column.dtype, key=width))
 
 
 def key_fields(column: Column, offset: int) -> list[tuple[int, str]]:

@@ -14,18 +14,17 @@ class DiskBudget:
     def __init__(self, limit: int | None) -> None:
         self._limit = limit
         self.used_bytes = 0
+        self.scratch_bytes = 0  # the part of that which running jobs will give back
 
     def take(self, size: int) -> None:
         if self._limit is not None and self.used_bytes + size > self._limit:
-            raise out_of_memory("disk", size, max(0, self._limit - self.used_bytes), retryable=False)
+            available = max(0, self._limit - self.used_bytes)
+            raise out_of_memory("disk", size, available, retryable=size <= self.lasting_room(size))
         self.used_bytes += size
 
-    def give_back(self, size: int) -> None:
-        self.used_bytes -= size
-
-    def within_limit(self, size: int) -> int:
-        """How much of `size` could still be taken."""
-        return size if self._limit is None else max(0, min(size, self._limit - self.used_bytes))
+    def lasting_room(self, most: int) -> int:
+        """What the limit allows once no job is running."""
+        return most if self._limit is None else max(0, min(most, self._limit - self.used_bytes + self.scratch_bytes))
 
 
 @contextmanager

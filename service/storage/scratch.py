@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpu.memory.units import HEADROOM
 from service.content import OnDisk
+from service.errors import Problem, out_of_memory
 from service.holding import opened_in_thread
 from service.storage.disk import DiskBudget, full_disk_reported, reserve
 
@@ -22,21 +23,29 @@ class Scratch:
 
     @property
     def capacity_bytes(self) -> int:
-        """What one job could have, as of the last `refresh`."""
-        return self._budget.within_limit(self._volume_bytes)
+        """What one job could have by itself, as of the last `refresh`."""
+        return self._budget.lasting_room(self._volume_bytes)
 
     async def refresh(self) -> None:
-        self._volume_bytes = await asyncio.to_thread(self._measure_volume)
+        self._volume_bytes = await asyncio.to_thread(self._measure_volume) + self._budget.scratch_bytes
 
     async def file(self, size: int) -> OnDisk:
+        others = self._budget.scratch_bytes
         self._budget.take(size)
+        self._budget.scratch_bytes += size
         try:
             file = await opened_in_thread(partial(self._open, size))
-        except BaseException:
-            self._budget.give_back(size)
+        except BaseException as error:
+            self._give_back(size)
+            if isinstance(error, Problem) and others and size <= self.capacity_bytes:
+                raise out_of_memory("disk", size, error.fields["available_bytes"], retryable=True) from None
             raise
-        file.on_free = partial(self._budget.give_back, size)
+        file.on_free = partial(self._give_back, size)
         return file
+
+    def _give_back(self, size: int) -> None:
+        self._budget.used_bytes -= size
+        self._budget.scratch_bytes -= size
 
     def _measure_volume(self) -> int:
         with suppress(OSError):
