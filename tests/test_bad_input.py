@@ -64,7 +64,7 @@ UNSUPPORTED = {
     "pickled npy": npy(np.array([{}], object)),
     "pickled npz": npz(k=np.array([{}], object)),
     "complex": npy(np.zeros(2, "c8")),
-    "structured": npy(np.zeros(2, [("a", "i4")])),
+    "structured": npy(np.zeros((2, 2), [("a", "i4")])),
     "a scalar column": b'{"k": 1}',
     "uneven columns": b'{"k": [1], "v": []}',
     "uneven npz": npz(k=X, v=X[1:]),
