@@ -1,0 +1,117 @@
+"""Writes CSV and TSV. Arrow's own writer quotes all text or none, and has one encoding and one decimal mark."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service.errors import Problem, quote
+from service.tables.formats import csv_numbers
+from service.tables.formats.csv_column import characters, matches
+from service.tables.formats.csv_dialect import checked_delimiter
+from service.tables.formats.csv_encoding import Encoding, named_encoding
+from service.tables.formats.interface import Result, Sink
+from service.tables.formats.spelling import as_text
+from service.tables.text_options import TextOptions
+
+_HARMLESS = rf"\s*(?:-+|{csv_numbers.LOOKS_LIKE})\s*"
+_FORMULA = r"^(?:[\t\r]|\s*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}])"  # also in their full-width forms
+_GROWTH = 48  # a narrow number takes many times its size as text, which is then copied twice
+
+
+@dataclass(frozen=True)
+class Style:
+    delimiter: str
+    decimal_mark: str
+    escape_formulas: bool
+    encoding: Encoding = field(default_factory=Encoding)
+    newline: str = "\n"
+    quotes_all: bool = False
+
+
+def write_csv(result: Result, format: str, options: TextOptions, sink: Sink) -> None:
+    delimiter = checked_delimiter(options) or ("\t" if format == "tsv" else ";" if options.decimal == "," else ",")
+    encoding = Encoding() if options.encoding is None else named_encoding(options.encoding)
+    style = Style(delimiter, options.decimal or ".", options.escape_formulas, encoding)
+    write_table(result, "", None if options.header is False else result.schema.names, style, sink)
+
+
+def write_table(result: Result, title: str, header: Sequence[str] | None, style: Style, sink: Sink) -> None:
+    if not result.schema.names:
+        raise Problem("unsupported_type", "CSV cannot hold a table with no columns. Ask for format=arrow.")
+    for column in result.schema:
+        _spell(column.name, pa.nulls(0, column.type), style)  # refuses a type even if there are no rows
+    if style.escape_formulas:
+        title = re.sub(r'(^|[\r\n,;\t|])( *"? *)(?=[-=+@])', r"\1\2'", title)
+    top = title.encode()
+    if header is not None:
+        names = _quoted(_spell("", _text(list(header)), style), style).to_pylist()
+        line = (
+            style.delimiter.join(names)
+            if any(map(str.strip, names))
+            else style.delimiter.join(f'"{name}"' for name in names)
+        )
+        top += (line + style.newline).encode()
+    sink.write(style.encoding.bom + bytes(style.encoding.from_utf8(top)))
+    for lines in result.map(lambda batch: _lines(batch, style), batch_bytes=1 << 19, growth=_GROWTH):
+        sink.write(lines)
+
+
+def blank_rows(columns: Sequence[pa.Array]) -> pa.Array:
+    """Which rows have nothing but spaces. The columns have no nulls."""
+    blank = None
+    for column in columns:
+        empty = pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column))
+        blank = empty if blank is None else pc.and_(blank, empty)
+        if not blank.true_count:
+            break
+    return blank
+
+
+def _lines(batch: pa.RecordBatch, style: Style) -> bytes | pa.Buffer:
+    named = zip(batch.schema.names, batch.columns, strict=True)
+    cells = [_quoted(_spell(name, column, style), style) for name, column in named]
+    if (blank := blank_rows(cells)).true_count:  # readers would drop them
+        cells[0] = pc.if_else(blank, _join('"', cells[0], '"'), cells[0])
+    cells[-1] = _join(cells[-1], style.newline)
+    return style.encoding.from_utf8(characters(_join(*cells, between=style.delimiter)))
+
+
+def _spell(name: str, column: pa.Array, style: Style) -> pa.Array:
+    try:
+        text = as_text(column).fill_null("")
+    except Problem as problem:
+        raise Problem(problem.code, f"Column {quote(name)} cannot be written as CSV. {problem.detail}") from None
+    kind = column.type
+    while pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        kind = kind.value_type
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return text if style.decimal_mark == "." else pc.replace_substring(text, ".", style.decimal_mark)
+    if style.escape_formulas and not (pa.types.is_integer(kind) or pa.types.is_temporal(kind)):
+        formulas = pc.match_substring_regex(text, _FORMULA)
+        if formulas.true_count:
+            return pc.if_else(pc.and_not(formulas, matches(text, _HARMLESS)), _join("'", text), text)
+    return text
+
+
+def _quoted(text: pa.Array, style: Style) -> pa.Array:
+    data = characters(text).to_pybytes()
+    special = [sign for sign in f'"\r\n{style.delimiter}' if sign.encode() in data]
+    if not special and not style.quotes_all:
+        return text
+    quoted = _join('"', pc.replace_substring(text, '"', '""') if '"' in special else text, '"')
+    if style.quotes_all:
+        return quoted
+    return pc.if_else(pc.match_substring_regex(text, "|".join(rf"\x{ord(sign):02x}" for sign in special)), quoted, text)
+
+
+def _text(cells: list[str]) -> pa.Array:
+    return pa.array(cells, pa.large_string())
+
+
+def _join(*parts: pa.Array | str, between: str = "") -> pa.Array:
+    return pc.binary_join_element_wise(
+        *(pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, between))
+    )
