@@ -28,6 +28,7 @@ class Misfit(Exception):
     def __init__(self, row: int, text: str) -> None:
         super().__init__(f"{quote(text)} in row {row:,}")
         self.row = row
+        self.text = text
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:

@@ -101,7 +101,7 @@ def detect_dialect(text: str, whole: bool, delimiter: str | None, options: TextO
         quotes_all=all(all(row.quoted[:width]) for row in rows),
         decimal_commas=any("," in cell and _needs_comma(cell.strip()) for cell, _ in cells),
         pads_cells=any(cell != cell.strip() for cell in head.cells if has_header)
-        or any(_kind(cell) in _KINDS for cell, _ in spaced),
+        or any(kind_of(cell) in _KINDS for cell, _ in spaced),
         quotes_spaces=bool(spaced) and all(quoted for _, quoted in spaced),
     )
 
@@ -153,8 +153,8 @@ def _fit(rows: list[Record], broken: bool) -> float:
 
 def _is_one_number_a_line(lines: list[str], options: TextOptions) -> bool:
     """Whether the commas are inside numbers."""
-    numbers = [line for line in lines if _kind(line) == "number"]
-    others = [line for line in lines if _kind(line) == "text"]
+    numbers = [line for line in lines if kind_of(line) == "number"]
+    others = [line for line in lines if kind_of(line) == "text"]
     if len(numbers) < len(others) or not numbers or any("," in line for line in others):
         return False
     if others or options.decimal == "," or len({line.count(",") for line in numbers}) > 1:
@@ -172,8 +172,9 @@ def _find_top(text: str, rows: list[Record], options: TextOptions) -> tuple[int,
     """Which row is the table's first, and whether it is a header."""
     if options.header is False or (options.header and options.skip_rows is not None):
         return 0, options.header
-    kinds = [[_kind(cell) for cell in row.cells] for row in rows]
+    kinds = [[kind_of(cell) for cell in row.cells] for row in rows]
     width = _commonest([len(row.cells) for row in rows[len(rows) // 2 :]])
+    width = width if any(row.extent > 1 for row in rows) else 1
     expected = {}
     for at in range(width):
         seen = [row[at] for row in kinds[1:] or kinds if at < len(row) and row[at] not in ("empty", "null")]
@@ -185,16 +186,18 @@ def _find_top(text: str, rows: list[Record], options: TextOptions) -> tuple[int,
         fitting = [at for at, kind in cells.items() if kind in (expected[at], "null")]
         return bool(fitting) and len(fitting) == len(cells) and not _are_year_names(rows[number:], fitting)
 
-    if is_data(0) or options.skip_rows is not None:
-        return 0, bool(options.header) or not is_data(0)
+    headless = is_data(0) or not rows[0].extent
+    if headless or options.skip_rows is not None:
+        return 0, bool(options.header) or not headless
 
     def after_gap(number: int) -> bool:
-        return 0 < number < len(rows) and rows[number].start > rows[number - 1].end
+        return 0 < number < len(rows) and (rows[number].start > rows[number - 1].end or not rows[number - 1].extent)
 
-    def rank(number: int) -> tuple[bool, bool, bool, bool]:
+    def rank(number: int) -> tuple[bool, ...]:
         row = rows[number]
         full = 2 * sum(kind != "empty" for kind in kinds[number]) >= width
-        return row.extent > 1 or width == 1, full or len(row.cells) == width, width <= len(row.cells), after_gap(number)
+        spans, comment = row.extent >= min(2, width), row.cells[0].startswith("# ") and row.extent == 1
+        return not comment, spans, full or len(row.cells) == width, width <= len(row.cells), after_gap(number)
 
     data = next(filter(is_data, range(len(rows))), None)
     first = max(range(data), key=rank) if data else next((at for at, row in enumerate(rows) if row.extent > 1), 0)
@@ -220,7 +223,7 @@ def _are_year_names(rows: list[Record], columns: list[int]) -> bool:
     return len(rows) > 1 and len(rows[0].cells) > 1 and all(years[0]) and not any(map(all, years[1:]))
 
 
-def _kind(cell: str) -> str:
+def kind_of(cell: str) -> str:
     cell = cell.strip()
     if cell in NULL_MARKERS:
         return "null" if cell else "empty"

@@ -29,8 +29,9 @@ def pattern(mark: str) -> str:
 
 _EITHER = f"(?:{_unsigned('.')}|{_unsigned(',')})"
 _BEFORE, _AFTER = f"{_UNIT}[{_SPACES}]?", f"[{_SPACES}]?{_UNIT}"
-# With the spellings of accountants, which are refused rather than taken for text.
-LOOKS_LIKE = rf"\(?{_SIGN}(?:{_BEFORE}\(?{_SIGN})?{_EITHER}-?(?:{_AFTER})?\)?"
+_MEASURE = f"[{_SPACES}]?(?:[kcm]m|[km]g|lbs?|ms|min|[kmgt]i?b|°[cf]?)|[{_SPACES}][ghlms]"
+# With measures and the spellings of accountants, which are refused rather than taken for text.
+LOOKS_LIKE = rf"\(?{_SIGN}(?:{_BEFORE}\(?{_SIGN})?{_EITHER}-?(?:{_AFTER}|{_MEASURE})?\)?"
 
 
 class Numbers:
@@ -79,7 +80,9 @@ class Numbers:
             whole, scale = max(size[0] for size in sizes), max(size[1] for size in sizes)
             if whole + scale <= _MOST_DIGITS:
                 return self._convert(decimal_type(38 if whole + scale <= 38 else _MOST_DIGITS, scale))
-        raise column.ambiguous(f"has {inexact}, which no type holds exactly with the rest", "Round it with :float64")
+        raise column.ambiguous(
+            f"has {inexact}, which no type holds exactly with the rest", "Type it float64 to round it"
+        )
 
     def read_as(self, kind: pa.DataType) -> pa.ChunkedArray:
         self._settle()
@@ -172,15 +175,16 @@ def _digits(text: pa.Array) -> tuple[int, int]:
 
 
 def _loses_digits(text: pa.Array, computed: bool) -> pa.Array:
-    """Which cells a float64 would not give back. Fractions that are computed on may be rounded, but not out of range."""
+    """Which cells a float64 would not give back. Fractions that are computed on may round, but not to infinity."""
     suspect = pc.greater(pc.binary_length(text), 15)
     if computed and suspect.true_count:
         suspect = pc.and_(suspect, pc.ascii_is_decimal(pc.ascii_ltrim(text, "-+")))
     data = characters(text).to_pybytes()
     if b"e" in data or b"E" in data:
-        huge = r".*e\+?0*(30[89]|3[1-9].|[4-9]..|[1-9]...+)"
-        beyond = pc.and_(matches(text, huge), pc.is_inf(text.cast(pa.float64())))
-        suspect = pc.or_(suspect, beyond if computed else matches(text, ".*e[-+]?[0-9]{3,}"))
+        size = pc.abs(text.cast(pa.float64()))
+        extreme = pc.is_inf(size) if computed else pc.or_(pc.is_inf(size), pc.less(size, 1e-307))
+        if extreme.true_count:
+            suspect = pc.or_(suspect, pc.and_(extreme, matches(text, ".*[0-9]")))
     if not suspect.true_count:
         return suspect
     suspect = suspect.fill_null(False)

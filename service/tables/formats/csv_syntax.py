@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 LINE_END = re.compile(r"\r\n?|\n")
+_FILLED = re.compile(r"[^\r\n]")
 _QUOTE = ord('"')
 
 
@@ -49,7 +50,9 @@ class Syntax:
         self._beside_quote[list(f'{delimiter}"\r\n'.encode())] = True
 
     def records(self, text: str, start: int = 0) -> Iterator[Record]:
-        while start < len(text):
+        """Without the empty lines."""
+        while filled := _FILLED.search(text, start):
+            start = filled.start()
             at, cells, quoted, more = start, [], [], True
             while more:
                 if not (match := self._cell.match(text, at)):

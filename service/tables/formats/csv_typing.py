@@ -10,7 +10,7 @@ from service.errors import Problem, quote
 from service.tables.formats import csv_dates, csv_numbers
 from service.tables.formats.csv_column import Column, Misfit, matches, null_where, require
 from service.tables.formats.csv_dates import DateFormat, read_dates, read_formatted
-from service.tables.formats.csv_dialect import Dialect
+from service.tables.formats.csv_dialect import Dialect, kind_of
 from service.tables.formats.csv_numbers import Numbers, decimal_type
 from service.tables.heap import Heap
 from service.tables.text_options import TextOptions
@@ -55,7 +55,7 @@ class Typing:
 
     def _infer(self, column: Column, computed: bool) -> pa.ChunkedArray | None:
         """None for text."""
-        if not column.find(pc.is_valid):
+        if not (first := column.find(pc.is_valid)):
             return None
         holds, option = "dates", "`date_format`"
         numbers = self._numbers(column)
@@ -70,7 +70,7 @@ class Typing:
                 return read_formatted(column, format)
             if (values := numbers.plain(computed)) is not None:
                 return values
-            if not column.find_other(f"{csv_dates.LOOKS_LIKE}|nan") and column.find_other("nan"):
+            if kind_of(first.text) == "date" and not column.find_other(f"{csv_dates.LOOKS_LIKE}|nan"):
                 return read_dates(column, computed, iso_only=format is not None)
             if not column.find_other("true|false|nan") and column.find_other("nan"):
                 return pa.chunked_array(column.convert(_bools), pa.bool_())
@@ -86,9 +86,9 @@ class Typing:
             return values
         except Misfit as misfit:
             if computed:
-                remedy = "If that is the header, set `skip_rows`; else correct" if misfit.row == 1 else "Correct"
+                remedy = "If that is the header, set `skip_rows`; else correct" if misfit.row <= 3 else "Correct"
                 raise column.ambiguous(
-                    f"holds {holds}, but {misfit} cannot be read like the rest",
+                    f"holds {holds}, but {misfit} cannot be read as one of them",
                     f"{remedy} or empty the cell, check {option}",
                 ) from None
         except Problem as problem:

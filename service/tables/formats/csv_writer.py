@@ -18,7 +18,7 @@ from service.tables.text_options import TextOptions
 
 _HARMLESS = rf"\s*(?:-+|{csv_numbers.LOOKS_LIKE})\s*"
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}])"  # also in their full-width forms
-_GROWTH = 48  # a narrow number takes many times its size as text, which is then copied twice
+_WORK_BYTES = 4 << 20  # for one batch
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,16 @@ def write_table(result: Result, title: str, header: Sequence[str] | None, style:
         )
         top += (line + style.newline).encode()
     sink.write(style.encoding.bom + bytes(style.encoding.from_utf8(top)))
-    for lines in result.map(lambda batch: _lines(batch, style), batch_bytes=1 << 19, growth=_GROWTH):
+    growth = max(map(_growth, result.schema.types))
+    for lines in result.map(lambda batch: _lines(batch, style), batch_bytes=_WORK_BYTES // growth, growth=growth):
         sink.write(lines)
+
+
+def _growth(kind: pa.DataType) -> int:
+    """A narrow value takes many times its size as text, which is then copied twice."""
+    if pa.types.is_boolean(kind):
+        return 320
+    return max(16, 48 // kind.byte_width) if pa.types.is_primitive(kind) and kind != pa.null() else 12
 
 
 def blank_rows(columns: Sequence[pa.Array]) -> pa.Array:
