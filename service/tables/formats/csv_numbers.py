@@ -57,7 +57,8 @@ class Numbers:
             require(not _loses_digits(text, computed).true_count)
             return values
 
-        if self._point_is_usual and any(column.map(lambda text: b"." in characters(text).to_pybytes())):
+        points = self._point_is_usual or (self.mark is None and column.find_other(pattern(",")))
+        if points and any(column.map(lambda text: b"." in characters(text).to_pybytes())):
             floats = column.attempt(fractions)
             return None if floats is None else pa.chunked_array(floats, pa.float64())
         return None
