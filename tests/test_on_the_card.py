@@ -21,11 +21,11 @@ MIB = 1 << 20
 
 def test_a_budget_a_neighbour_and_failing_allocations_cost_no_worker(start):
     server = start("cuda", rigged=True, device_memory_limit="256MiB", env={"TEST_NO_BLOCK_CACHE": "1"})
-    pid = server.worker_pid()
-    most = problem(server.post("sort", np.zeros(70_000_000, "i4")), 507, "out_of_memory")["max_items"]
+    pid, radix = server.worker_pid(), {"algorithm": "radix"}
+    most = problem(server.post("sort", np.zeros(40_000_000, "i4"), **radix), 507, "out_of_memory")["max_items"]
     x = np.arange(most, dtype="i4")
     assert_same_bits(server.sort(x[::-1]), x)
-    problem(server.post("sort", np.zeros(most + 1, "i4")), 507, "out_of_memory")
+    problem(server.post("sort", np.zeros(most + 1, "i4"), **radix), 507, "out_of_memory")
 
     with card_taken():
         response = server.post("sort", x)
