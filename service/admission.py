@@ -25,7 +25,7 @@ class Admitted(NamedTuple):
 
 
 class Admission:
-    def __init__(self, runtime: Runtime, held: ExitStack, answer_file: Callable[[int], Awaitable[OnDisk]]) -> None:
+    def __init__(self, runtime: Runtime, held: ExitStack, answer_file: Callable[[int], Awaitable[OnDisk]] | None = None) -> None:
         self._runtime = runtime
         self._held = held  # the job's memory is released when this closes
         self._answer_file = answer_file
@@ -46,11 +46,11 @@ class Admission:
                 raise budgets.shortage(work, placement, "host", required, available) from None
         return await self._take(work, leaner, present, start)
 
-    async def readmit(self, job: Admitted, placement: Placement) -> Admitted:
-        """For a job that must run in another way, with its data and its answer where they are."""
+    async def workspace(self, placement: Placement) -> tuple[Lease, Lease | OnDisk]:
+        """The room and the scratch, in place of any earlier ones, for data and results that are where they must be."""
         self.release_workspace()
         room, scratch = await self._leases((), placement)
-        return job._replace(placement=placement, room=room, scratch=await self._scratch(placement, scratch))
+        return room, await self._scratch(placement, scratch)
 
     def release_workspace(self) -> None:
         """What only the worker needs."""
@@ -77,7 +77,7 @@ class Admission:
             present, start = self._held.enter_context(InMemory(lease)), 0
         elif present is None:
             present = await self._scratch_file(work.data_bytes)
-        answer = await self._answer_file(work.answer_bytes) if placement.answer_on_disk else result
+        answer = await self._answer_file(work.answer_bytes) if self._answer_file and placement.answer_on_disk else result
         return Admitted(work, placement, present, start, answer, encoded, room, await self._scratch(placement, scratch))
 
     async def _leases(self, sizes: tuple[int, ...], placement: Placement) -> list[Lease]:

@@ -9,11 +9,10 @@ from gpu.memory.units import GIB, MIB
 from gpu.planning import Device
 from gpu.tasks import Scan
 from service.errors import Problem, out_of_memory
-from service.options import Options
 from service.placement import Placement, Placer
 from service.settings import Settings
 from service.storage.scratch import Scratch
-from service.work import Work
+from service.demand import Demand
 
 
 class Budgets(NamedTuple):
@@ -42,34 +41,34 @@ class Budgets(NamedTuple):
             settings.spill,
         )
 
-    def spills(self, options: Options) -> bool:
-        return self.spill if options.spill is None else options.spill
+    def spills(self, asked: bool | None) -> bool:
+        return self.spill if asked is None else asked
 
     def fits(self, placement: Placement) -> bool:
         in_memory = placement.device_bytes <= self.device_bytes and placement.host_bytes <= self.host_bytes
         return in_memory and (not placement.disk_bytes or placement.disk_bytes <= self.scratch.capacity_bytes)
 
-    def place(self, work: Work, spill: bool | None = None) -> Placement:
+    def place(self, work: Demand, spill: bool | None = None) -> Placement:
         """The best way that fits, or else the leanest."""
         placer = Placer(self.device, self.device_bytes, self.host_bytes)
-        for placement in placer.candidates(work, self.spills(work.options) if spill is None else spill):
+        for placement in placer.candidates(work, self.spills(work.spill) if spill is None else spill):
             if self.fits(placement):
                 break
         return placement
 
-    def max_items(self, work: Work) -> int:
+    def max_items(self, work: Demand) -> int:
         def too_many(count: int) -> bool:
             return not self.fits(self.place(work.resized(count)))
 
         # With a limit, longer rows can need less, so work that is too large is only ever shrunk.
-        beyond_reach = work.data.count
+        beyond_reach = work.count
         if self.fits(self.place(work)):
             beyond_reach = max(self.device_bytes, self.host_bytes) + 1
-            if self.spills(work.options) or work.streams:
+            if self.spills(work.spill) or work.streams:
                 beyond_reach = MOST_ITEMS + 1
         return max(0, bisect_left(range(beyond_reach), True, key=too_many) - 1)
 
-    def check(self, work: Work) -> Placement:
+    def check(self, work: Demand) -> Placement:
         """Refuses work that can never fit."""
         if self.fits(placement := self.place(work)):
             return placement
@@ -82,7 +81,7 @@ class Budgets(NamedTuple):
         spill_fits = self.fits(self.place(work, spill=True))
         raise out_of_memory(*shortage, retryable=False, max_items=self.max_items(work), spill_fits=spill_fits)
 
-    def leaner(self, work: Work, refused: Placement, required: int | None, available: int | None) -> Placement | None:
+    def leaner(self, work: Demand, refused: Placement, required: int | None, available: int | None) -> Placement | None:
         """Another way to the same answer, in what others have left."""
         left = self._left(refused, required, available)
         if left is None or _depends_on_pieces(work):
@@ -91,13 +90,13 @@ class Budgets(NamedTuple):
         return placement if left.fits(placement) else None
 
     def shortage(
-        self, work: Work, refused: Placement, resource: Resource, required: int | None, available: int | None
+        self, work: Demand, refused: Placement, resource: Resource, required: int | None, available: int | None
     ) -> Problem:
         """The 507 for work that the budgets allow, but for which others have left too little."""
         if resource == "disk" or (left := self._left(refused, required, available)) is None:
             return out_of_memory(resource, required, available, retryable=resource != "disk")
         spill_fits = (
-            not self.spills(work.options) and not _depends_on_pieces(work) and left.fits(left.place(work, spill=True))
+            not self.spills(work.spill) and not _depends_on_pieces(work) and left.fits(left.place(work, spill=True))
         )
         return out_of_memory(
             resource, required, available, retryable=True, max_items=left.max_items(work), spill_fits=spill_fits
@@ -112,7 +111,7 @@ class Budgets(NamedTuple):
         return self._replace(host_bytes=refused.host_bytes - (required - available))
 
 
-def _depends_on_pieces(work: Work) -> bool:
+def _depends_on_pieces(work: Demand) -> bool:
     """A float total's last bits depend on where it is cut, and must not depend on what else is running."""
     task = work.task
     return isinstance(task, Scan) and task.op in ("sum", "prod") and task.out_dtype[1] == "f"

@@ -1,62 +1,87 @@
 """Has the worker run an admitted job, and tries a leaner way if others have taken the device's memory."""
 
+from collections.abc import Awaitable, Callable
+
 from gpu import messages as m
 from gpu.places import Generated, Source, Stored, packed
 from gpu.spill.plan import Workspace
 from service.admission import Admission, Admitted
 from service.arena import Lease
 from service.content import InMemory, OnDisk
-from service.errors import Problem
+from service.demand import Demand
+from service.errors import Problem, overflowed
 from service.formats.schema import type_name
+from service.placement import Placement
 from service.runtime import Runtime
 
+Seconds = dict[str, float]  # by stage
 
-async def compute(runtime: Runtime, admission: Admission, job: Admitted) -> tuple[Admitted, dict[str, float]]:
-    """Returns the job as it ran in the end, and the seconds of each stage."""
-    budgets, outcome = runtime.budgets, await _run(runtime, job)
-    if isinstance(failure := outcome.failure, m.Exhausted) and not job.placement.scratch_on_disk:
-        leaner = budgets.leaner(job.work.in_memory(), job.placement, failure.required, failure.available)
+
+async def compute(runtime: Runtime, admission: Admission, job: Admitted) -> tuple[Placement, Seconds]:
+    """Returns how the job ran in the end."""
+
+    async def attempt(placement: Placement) -> m.Finished:
+        if placement is job.placement:
+            return await _run(runtime, job)
+        room, scratch = await admission.workspace(placement)
+        return await _run(runtime, job._replace(placement=placement, room=room, scratch=scratch))
+
+    try:
+        outcome = await run_with_fallback(runtime, job.work, job.placement, attempt)
+    except Problem:
+        await _check_source(job)  # which may be the real cause
+        raise
+    await _check_source(job)
+    return outcome
+
+
+async def run_with_fallback(
+    runtime: Runtime, demand: Demand, placement: Placement, attempt: Callable[[Placement], Awaitable[m.Finished]]
+) -> tuple[Placement, Seconds]:
+    budgets, outcome = runtime.budgets, await attempt(placement)
+    if isinstance(failure := outcome.failure, m.Exhausted) and not placement.scratch_on_disk:
+        leaner = budgets.leaner(demand.in_memory(), placement, failure.required, failure.available)
         if leaner:
-            job = await admission.readmit(job, leaner)
-            outcome = await _run(runtime, job)
+            placement, outcome = leaner, await attempt(leaner)
+    if isinstance(failure := outcome.failure, m.Exhausted):
+        raise budgets.shortage(demand, placement, failure.resource, failure.required, failure.available)
+    if isinstance(failure, m.Overflowed):
+        raise overflowed(failure.index, type_name(demand.task.results[0]))
+    if isinstance(failure, m.FileFailed):
+        raise Problem("internal", f"A file of the job failed: {failure.reason}. Check the server's disks.")
+    assert failure is None, "only a job that nobody waits for is abandoned"
+    return placement, outcome.seconds
+
+
+def workspace_of(placement: Placement, room: Lease, scratch: Lease | OnDisk, files: list[int]) -> Workspace | None:
+    if not (pieces := placement.pieces):
+        return None
+    start, file = _locate(scratch, 0, files)
+    return Workspace(pieces, room.offset, Stored.at(start, pieces.scratch_bytes, file))
+
+
+def _locate(place: Lease | InMemory | OnDisk, start: int, files: list[int]) -> tuple[int, int | None]:
+    """An offset, and the number of the file that this adds to `files`."""
+    if not isinstance(place, OnDisk):
+        return place.offset + start, None
+    files.append(place.descriptor)
+    return start, len(files) - 1
+
+
+async def _check_source(job: Admitted) -> None:
     if isinstance(job.data, OnDisk) and job.work.origin == "file":
         await job.data.check_unchanged()
-    if outcome.failure:
-        raise _explained(runtime, job, outcome.failure)
-    return job, outcome.seconds
 
 
 async def _run(runtime: Runtime, job: Admitted) -> m.Finished:
-    work, task, pieces = job.work, job.placement.task, job.placement.pieces
-    files: list[int] = []
-
-    def locate(place: Lease | InMemory | OnDisk, start: int) -> tuple[int, int | None]:
-        if not isinstance(place, OnDisk):
-            return place.offset + start, None
-        files.append(place.descriptor)
-        return start, len(files) - 1
-
-    offset, file = locate(job.data, job.data_start)
+    work, task, files = job.work, job.placement.task, list[int]()
+    offset, file = _locate(job.data, job.data_start, files)
     sources: list[Source] = [*packed(task.column_sizes, offset, file)]
     if work.options.generate:
         sources = [Generated(work.options.generate, work.options.seed or 0)]
-    header_bytes = len(work.header) if job.placement.answer_on_disk else work.header_room
-    targets = packed(task.result_sizes, *locate(job.result, header_bytes))
-    workspace = None
-    if pieces:
-        start, scratch_file = locate(job.scratch, 0)
-        workspace = Workspace(pieces, job.room.offset, Stored.at(start, pieces.scratch_bytes, scratch_file))
+    header_bytes = len(work.header) if isinstance(job.result, OnDisk) else work.header_room
+    targets = packed(task.result_sizes, *_locate(job.result, header_bytes, files))
+    workspace = workspace_of(job.placement, job.room, job.scratch, files)
     boundaries = offset + task.input_bytes - task.boundary_bytes
     message = m.Job(0, task, sources, boundaries, targets, runtime.budgets.device_bytes, workspace)
     return await runtime.queue.run(message, files, job.data, job.result, job.room, job.scratch)
-
-
-def _explained(runtime: Runtime, job: Admitted, failure: m.Failure) -> Problem:
-    if isinstance(failure, m.Exhausted):
-        return runtime.budgets.shortage(job.work, job.placement, failure.resource, failure.required, failure.available)
-    if isinstance(failure, m.Overflowed):
-        name = type_name(job.work.task.results[0])
-        detail = f"The result at index {failure.index} does not fit {name}. Use out_dtype=float64 or overflow=wrap."
-        return Problem("overflow", detail, index=failure.index)
-    assert isinstance(failure, m.FileFailed), "only a job that nobody waits for is abandoned"
-    return Problem("internal", f"A file of the job failed: {failure.reason}. Check the server's disks.")

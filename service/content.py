@@ -10,7 +10,7 @@ from gpu.memory.units import MIB
 from service.arena import Lease
 from service.errors import Problem
 from service.holding import Held, in_thread
-from service.storage.disk import full_disk_reported
+from service.storage.disk import full_disk_reported, write_all
 
 # One thread copies from the page cache at a fraction of the memory's speed.
 _READERS = 8
@@ -76,6 +76,11 @@ class OnDisk(Held):
         with full_disk_reported():
             await in_thread(partial(data.write_to, self.descriptor, position), self, data)
 
+    async def settle(self, size: int) -> None:
+        """For a file that another process has filled with this many bytes."""
+        await in_thread(partial(os.ftruncate, self.descriptor, size), self)
+        self._stamp, self.size = await in_thread(self._current_stamp, self), size
+
     async def check_unchanged(self) -> None:
         if await in_thread(self._current_stamp, self) != self._stamp:
             raise _changed()
@@ -108,7 +113,3 @@ def _changed() -> Problem:
     return Problem("conflict", "The file changed while it was read. Try again once it is complete.")
 
 
-def write_all(descriptor: int, view: memoryview, position: int) -> None:
-    while view:
-        count = os.pwrite(descriptor, view, position)
-        view, position = view[count:], position + count

@@ -20,7 +20,7 @@ from service.runtime import Runtime
 from service.sources import RawLayout, Source, Stored
 from service.storage.data_root import Draft
 from service.storage.dataset import new_record
-from service.work import Work
+from service.formats.schema import Schema
 
 # An answer this small is copied out, so that nothing is held, or timed, while it is sent.
 _COPIED_BYTES = 32 * KIB
@@ -61,28 +61,26 @@ class Endpoints:
             await body.check_empty("generate")
         return Intake(runtime, options, self._accepted(), source, raw, held, self.admission)
 
-    async def deliver(self, work: Work, answer: Content, headers: dict[str, str]) -> Response:
+    async def out_file(self) -> OnDisk | None:
+        """For an answer of unknown size to be written straight to `out_path`."""
+        return None if self._options.out_path is None else await self._draft(self._options.out_path, 0)
+
+    async def deliver(self, answer: Content, format: media.Format, layout: Schema, headers: dict[str, str]) -> Response:
+        """Of the `layout`, only the shape counts, and the types of a raw answer."""
         runtime, options = self._runtime, self._options
         if options.store:
-            dtypes = [column.dtype for column in work.answer.columns]
-            raw = RawLayout(dtypes[0], work.answer.shape, *dtypes[1:]) if work.format == "raw" else RawLayout()
-            record = new_record(self._request.scope["owner"], answer.size, work.format, raw)
-            dataset = await runtime.datasets.keep(
-                record, answer, options.durable is not False, options.ttl, runtime.arena
-            )
+            dtypes = [column.dtype for column in layout.columns]
+            raw = RawLayout(dtypes[0], layout.shape, *dtypes[1:]) if format == "raw" else RawLayout()
+            record = new_record(self._request.scope["owner"], answer.size, format, raw)
+            dataset = await runtime.datasets.keep(record, answer, options.durable is not False, options.ttl, runtime.arena)
             return created(self._request, dataset.describe(), headers)
-        if work.format == "raw":
-            headers |= media.raw_headers(work.answer)
+        if format == "raw":
+            headers |= media.raw_headers(layout)
         if options.out_path is not None:
             await self._publish(options.out_path, answer)
-            summary = {
-                "path": options.out_path,
-                "bytes": answer.size,
-                "format": work.format,
-                "shape": work.answer.shape,
-            }
+            summary = {"path": options.out_path, "bytes": answer.size, "format": format, "shape": layout.shape}
             return JSONResponse(summary, headers=headers)
-        headers["content-type"] = media.MEDIA_TYPES[work.format]
+        headers["content-type"] = media.MEDIA_TYPES[format]
         if isinstance(answer, InMemory) and answer.size <= _COPIED_BYTES:
             return Response(bytes(answer.view), headers=headers)
         return ContentResponse(answer, headers, runtime.settings.upload_timeout)

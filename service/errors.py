@@ -98,6 +98,12 @@ def out_of_memory(
     )
 
 
+def overflowed(index: int, type: str, column: str | None = None) -> Problem:
+    subject = "The result" if column is None else f"The result for {quote(column)}"
+    detail = f"{subject} at index {index} does not fit {type}. Use out_dtype=float64 or overflow=wrap."
+    return Problem("overflow", detail, index=index)
+
+
 def quote(value: object) -> str:
     """A caller's value, safe and short enough to repeat in a message."""
     text = repr(value)

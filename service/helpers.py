@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from gpu.memory.units import MIB
-from service.arena import Arena, Lease
+from service.arena import Arena
 from service.errors import Problem, out_of_memory
 from service.formats import helper
 from service.holding import Held, hold_until
@@ -14,8 +14,8 @@ from service.process import Child
 
 HELPER_MODULE = "service.formats.helper"
 
-# Python keeps some of what it frees, so a helper that has used this much is not kept.
-_RETIRE_AFTER_BYTES = 128 * MIB
+# Libraries keep some of what they free, so a helper that has grown this much is not kept.
+_RETIRE_AFTER_BYTES = 64 * MIB
 
 
 class Helper:
@@ -24,8 +24,8 @@ class Helper:
     def __init__(self, arena: Arena) -> None:
         self._arena = arena
         self._reply: asyncio.Future[helper.Reply] | None = None
-        self.working: Lease | None = None
-        self.holds_data = False  # decoded, and not yet written to the arena
+        self.held: list[Held] = []  # what it may touch, and its own memory
+        self.is_reusable = True
 
     async def start(self) -> None:
         self._child = await Child.spawn(HELPER_MODULE, self._arena.fd, helper.Reply, self._receive)
@@ -37,34 +37,43 @@ class Helper:
 
     async def allow(self, size: int) -> int:
         """Takes the helper's working memory from the budget, until it is handed back."""
-        self.working = await self._arena.charge(size)
+        self.held.append(await self._arena.charge(size))
         return size
 
     async def ask(self, request: helper.Request, *leases: Held) -> helper.Done:
+        self.held += [lease.retain() for lease in leases]
+        done = await self.exchange(request)
+        assert isinstance(done, helper.Done)
+        return done
+
+    async def exchange(self, message: helper.Request, files: Sequence[int] = ()) -> helper.Reply:
         reply = self._reply = asyncio.get_running_loop().create_future()
-        self._child.send(request)
-        try:
-            await asyncio.wait([reply, self._child.exited], return_when=asyncio.FIRST_COMPLETED)
-        except asyncio.CancelledError:
-            self.stop(*leases)
-            raise
+        self.is_reusable = False
+        self._child.send(message, files)
+        await asyncio.wait([reply, self._child.exited], return_when=asyncio.FIRST_COMPLETED)
         if not reply.done():
-            if self._child.killed_for_memory:
-                raise out_of_memory("host", None, None, retryable=True)
-            cause = self._child.exited.result()
-            raise Problem("internal", f"The process that converts formats died: {cause}. Try again, or use .npy.")
+            raise self._death()
         outcome: helper.Reply = reply.result()
-        self.holds_data = isinstance(outcome, helper.Done) and outcome.schema is not None
         if isinstance(outcome, helper.Refused):
             raise Problem(outcome.code, outcome.detail, **outcome.fields)
         return outcome
 
-    def stop(self, *leases: Held) -> asyncio.Future[str]:
+    def stop(self) -> asyncio.Future[str]:
         self._child.kill()
-        hold_until(self._child.exited, *leases)
+        hold_until(self._child.exited, *self.held)
         return self._child.exited
 
+    def _death(self) -> Problem:
+        cause = self._child.exited.result()
+        if self._child.killed_for_memory:
+            return out_of_memory("host", None, None, retryable=True)
+        if self._child.crashed:
+            return Problem("malformed_input", f"The data crashed its decoder: {cause}. Check that the file is sound.")
+        return Problem("internal", f"The process that converts formats died: {cause}. Try again, or use .npy.")
+
     def _receive(self, reply: helper.Reply) -> None:
+        if isinstance(reply, helper.Idle):
+            self.is_reusable, reply = reply.grown_bytes <= _RETIRE_AFTER_BYTES, reply.outcome
         if self._reply and not self._reply.done():
             self._reply.set_result(reply)
 
@@ -76,7 +85,8 @@ class HelperPool:
         self._turns = asyncio.Semaphore(min(4, len(os.sched_getaffinity(0))))
 
     @asynccontextmanager
-    async def borrow(self) -> AsyncIterator[Helper]:
+    async def borrow(self, *leases: Held) -> AsyncIterator[Helper]:
+        """The `leases` stay held for as long as the helper could touch them."""
         async with self._turns:
             self._idle = [idle for idle in self._idle if idle.alive]
             if self._idle:
@@ -84,23 +94,21 @@ class HelperPool:
             else:
                 borrowed = Helper(self._arena)
                 await borrowed.start()
+            borrowed.held = [lease.retain() for lease in leases]
             try:
                 yield borrowed
             finally:
                 await self._hand_back(borrowed)
 
     async def _hand_back(self, borrowed: Helper) -> None:
-        working, borrowed.working = borrowed.working, None
-        if working is None:
-            self._idle.append(borrowed)
-        elif borrowed.alive and not borrowed.holds_data and working.size <= _RETIRE_AFTER_BYTES:
-            working.release()
-            self._idle.append(borrowed)
-        else:
-            # It may still hold what it decoded, and the budget is not free until that is gone.
-            with working:
-                exited = borrowed.stop(working)
+        # One that is busy, or holds what it decoded, must be gone before the budget is free.
+        exited = None if borrowed.alive and borrowed.is_reusable else borrowed.stop()
+        while borrowed.held:
+            borrowed.held.pop().release()
+        if exited:
             await asyncio.wait([exited])
+        else:
+            self._idle.append(borrowed)
 
     async def close(self) -> None:
         if self._idle:

@@ -3,25 +3,28 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpu.memory.units import KIB, MIB
 from gpu.tasks import little_endian
 from service.admission import Admission, Admitted
-from service.arena import pages
+from service.arena import Lease, pages
 from service.body import Body
-from service.content import InMemory, OnDisk
+from service.content import Content, InMemory, OnDisk
+from service.demand import Origin
 from service.errors import Problem, out_of_memory
 from service.formats import codec, helper, json_reader, media, npy
 from service.formats.media import Format
 from service.formats.schema import Schema, check_length
-from service.options import Options
+from service.options import Options, SortOptions
 from service.runtime import Runtime
 from service.sources import RawLayout, Source, Stored
-from service.work import Origin, Work, prepare
+from service.table_request import TableRequest, question_of, text_options
+from service.work import Work, prepare
 
 # JSON this small is parsed in about a millisecond, so it may hold up the event loop.
 _INLINE_JSON_BYTES = 32 * KIB
+_JSON_SNIFF_BYTES = 4 * KIB
 _SPOOLED_BYTES = 16 * MIB  # at a time
 
 
@@ -55,18 +58,19 @@ class Intake:
         self._admission = admission
         self._decoding = AsyncExitStack()  # the undecoded body and its helper
 
-    async def plan(self) -> Work:
+    async def plan(self) -> Work | TableRequest:
         async with self._decoding:
             found = await self._inspect()
-            return self._prepare(found.schema, found.format, found.origin)
+            return self._prepare(found.schema, found.format, found.origin) if isinstance(found, _Found) else found
 
-    async def admit(self) -> Admitted:
+    async def admit(self) -> Admitted | TableRequest:
         async with self._decoding:
             found = await self._inspect()
-            work = self._prepare(found.schema, found.format, found.origin)
-            return await found.load(work)
+            if not isinstance(found, _Found):
+                return found
+            return await found.load(self._prepare(found.schema, found.format, found.origin))
 
-    async def _inspect(self) -> _Found:
+    async def _inspect(self) -> _Found | TableRequest:
         source = self._source
         if self._options.generate:
             return self._generated()
@@ -79,12 +83,48 @@ class Intake:
         if format == "raw":
             media.check_really_raw(head, source.media_type)
             return await self._inspect_raw()
-        format = format or media.recognise(head, source.media_type)
+        declared, format = format, format or media.recognise(head, source.media_type)
         if format == "npy":
             header = await source.peek(npy.header_size(head))
+            schema = npy.parse_header(header)
+            if schema.records and not self._moves_whole_records():
+                return await self._table(format)
             source.skip(len(header))
-            return self._packed(npy.parse_header(header), "npy", len(header))
+            return self._packed(schema, "npy", len(header))
+        if format == "json" and media.is_json_table(await source.peek(_JSON_SNIFF_BYTES)):
+            return await self._table(declared or "json or jsonl")
+        if format in media.TABLE_FORMATS or (format == "npz" and self._options.offsets is None):
+            return await self._table(format)
         return await self._inspect_encoded(format)
+
+    def _answer_format(self) -> Format | None:
+        return self._options.format or next(iter(self._accepted), None)
+
+    def _moves_whole_records(self) -> bool:
+        """Then a structured .npy file needs no decoding."""
+        options = self._options
+        is_plain = not (options.group_by or options.columns or options.within or options.algorithm == "quick") if isinstance(options, SortOptions) else False
+        return is_plain and self._answer_format() in (None, "npy")
+
+    async def _table(self, format: Format | Literal["json or jsonl"]) -> TableRequest:
+        options, question = self._options, question_of(self._options)
+        data = await self._whole(format)
+        return TableRequest(data, format, self._answer_format(), question, text_options(options), options.spill)
+
+    async def _whole(self, format: str) -> Content:
+        source, runtime = self._source, self._runtime
+        _check_size(format, source.size or 0)
+        if isinstance(source, Stored):
+            return source.rest()[0]
+        if source.size and runtime.budgets.spills(self._options.spill) and source.size > self._arena.limit // 4:
+            file = self._held.enter_context(await runtime.scratch.file(source.size))
+            with (await self._arena.lease(min(_SPOOLED_BYTES, self._arena.limit // 16 + 1)))[0] as room:
+                await _spool(source, file, room)
+            await file.settle(file.size)
+            return file
+        data = self._held.enter_context(await source.read_rest(self._arena, json_reader.MAX_BYTES if format == "json" else None))
+        _check_size(format, data.size)
+        return data
 
     def _generated(self) -> _Found:
         schema = self._raw.schema(None)
@@ -97,9 +137,9 @@ class Intake:
         """Reading the body's first byte tells the caller to send it all."""
         size = self._source.size
         _check_size(format, size or 0)
-        if format and (schema := self._raw.schema(size if format == "raw" else None)):
+        if format and format not in media.TABLE_FORMATS and (schema := self._raw.schema(size if format == "raw" else None)):
             self._runtime.budgets.check(self._prepare(schema, format, "body" if format in ("raw", "npy") else "memory"))
-        elif size is not None and not self._runtime.budgets.spills(self._options):
+        elif size is not None and not self._runtime.budgets.spills(self._options.spill):
             self._check_host(size)
 
     def _prepare(self, schema: Schema, format: Format, origin: Origin) -> Work:
@@ -134,22 +174,13 @@ class Intake:
                 return job
             job = await self._admission.admit(work)
             data = job.data
-            received = await (source.fill(data.lease) if isinstance(data, InMemory) else self._spool(source, data, job))
+            received = await (source.fill(data.lease) if isinstance(data, InMemory) else _spool(source, data, job.room))
             if await source.peek(1):
                 raise Problem("malformed_input", f"The body goes on after its {schema.count:,} items. Check its shape.")
             check_length(schema, received)
             return job
 
         return _Found(schema, format, load, source.origin if isinstance(source, Stored) else "body")
-
-    async def _spool(self, body: Body, file: OnDisk, job: Admitted) -> int:
-        """Through the room that the job's pieces will use afterwards."""
-        received, most = 0, min(job.room.size, _SPOOLED_BYTES)
-        while received < file.size and (size := await body.read_into(job.room, 0, min(most, file.size - received))):
-            with InMemory(job.room, 0, size) as piece:
-                await file.write(piece, received)
-            received += size
-        return received
 
     async def _inspect_encoded(self, format: Format) -> _Found:
         source = self._source
@@ -168,19 +199,19 @@ class Intake:
         most = json_reader.MAX_BYTES if format == "json" else None
         text = self._decoding.enter_context(await source.read_rest(self._arena, most))
         _check_size(format, text.size)
-        decoder = await self._decoding.enter_async_context(self._runtime.helpers.borrow())
+        decoder = await self._decoding.enter_async_context(self._runtime.helpers.borrow(text))
         span = helper.Measure(format, text.offset, text.offset + text.size)
-        working = (await decoder.ask(span, text)).size
+        working = (await decoder.ask(span)).size
         self._check_host(text.size, working)
         opening = helper.Open(span, self._raw.dtype, self._options.offsets, await decoder.allow(working))
-        schema = (await decoder.ask(opening, text)).schema
+        schema = (await decoder.ask(opening)).schema
         assert schema is not None
 
         async def load(work: Work) -> Admitted:
             self._check_host(text.size, working, work.data.size)
             self._runtime.budgets.check(work)
             lease = await self._admission.lease(work, work.data.size)
-            await decoder.ask(helper.Fill(lease.offset), text, lease)
+            await decoder.ask(helper.Fill(lease.offset), lease)
             await self._decoding.aclose()  # its memory may be needed for the answer
             return await self._admission.admit(work, self._held.enter_context(InMemory(lease)))
 
@@ -192,6 +223,15 @@ class Intake:
             raise out_of_memory("host", required, self._arena.limit, retryable=False)
 
 
-def _check_size(format: Format | None, size: int) -> None:
+async def _spool(body: Body, file: OnDisk, room: Lease) -> int:
+    received, most = 0, min(room.size, _SPOOLED_BYTES)
+    while received < file.size and (size := await body.read_into(room, 0, min(most, file.size - received))):
+        with InMemory(room, 0, size) as piece:
+            await file.write(piece, received)
+        received += size
+    return received
+
+
+def _check_size(format: str | None, size: int) -> None:
     if format == "json" and size > json_reader.MAX_BYTES:
         raise Problem("too_large", f"JSON is limited to {json_reader.MAX_BYTES:,} bytes. Send .npy or raw bytes.")

@@ -32,6 +32,8 @@ def describe(query: type[Query] = Query, body: Any = None, answer: Any = None) -
     for name, field in query.model_json_schema().get("properties", {}).items():
         schema = field.get("anyOf", [field])[0]
         schema = {key: value for key, value in schema.items() if key not in ("title", "description")}
+        if schema.get("type") == "array":
+            schema.pop("default", None)
         if schema.get("type") == "string" and "default" in schema:
             schema["default"] = str(schema["default"])
         parameters.append({"name": name, "in": "query", "description": field.get("description", ""), "schema": schema})

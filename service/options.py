@@ -60,6 +60,7 @@ Shape = Annotated[tuple[int, ...], BeforeValidator(_parse_shape), _TEXT]
 Bits = Annotated[tuple[int, int], BeforeValidator(_parse_bits), _TEXT]
 Slice = Annotated[tuple[int | None, int | None, int | None], BeforeValidator(_parse_slice), _TEXT]
 Axis = Annotated[int | None, BeforeValidator(_parse_axis), _TEXT]
+Names = tuple[str, ...]
 ValueDtype = Annotated[Dtype | None, Field(description="Raw data is all keys, then all values of this type.")]
 Ttl = Annotated[float | None, Field(gt=0, le=10**10, description="Seconds until the dataset is deleted.")]
 
@@ -100,6 +101,21 @@ class _JobOptions(_Layout):
     durable: bool | None = Field(None, description="With store: false keeps it in memory only.")
     ttl: Ttl = None
 
+    group_by: Names = Field((), description="Work within groups of a table's rows. May be repeated.")
+    columns: Names = Field((), description="A table's columns to return. May be repeated.")
+    within: str | None = Field(None, description="Work within each list of this column.")
+    types: Names = Field((), description="NAME:TYPE of a CSV column. May be repeated.")
+    delimiter: str | None = Field(None, description="Of CSV. This and the next five override detection.")
+    decimal: str | None = Field(None, description="The decimal mark of CSV.")
+    encoding: str | None = Field(None, description="Of CSV, such as cp1252.")
+    header: bool | None = Field(None, description="Whether CSV has a row of names.")
+    skip_rows: int | None = Field(None, ge=0, lt=2**31, description="Lines of CSV above the table.")
+    date_format: str | None = Field(None, description="Of CSV, as for strptime.")
+    escape_formulas: bool = Field(False, description="Make text in a CSV answer safe to open in a spreadsheet.")
+
+    def _clashes(self) -> dict[str, object]:
+        return {}
+
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         inputs = [self.dataset, self.path, self.generate]
@@ -111,8 +127,9 @@ class _JobOptions(_Layout):
             "Give store or out_path, not both.": self.store and self.out_path is not None,
             "overwrite needs out_path.": self.overwrite and self.out_path is None,
             "durable and ttl need store=true.": not self.store and (self.durable, self.ttl) != (None, None),
+            "Give within or group_by, not both.": self.within is not None and self.group_by,
         }
-        for detail, clash in clashes.items():
+        for detail, clash in (clashes | self._clashes()).items():
             if clash:
                 raise Problem("invalid_option", detail)
         return self
@@ -120,9 +137,9 @@ class _JobOptions(_Layout):
 
 class SortOptions(_JobOptions):
     value_dtype: ValueDtype = None
-    by: str | None = Field(None, description="A table's key column.")
-    order: Literal["asc", "desc"] = "asc"
-    nulls: Literal["last", "first"] = "last"
+    by: Names = Field((), description="A table's key column. May be repeated.")
+    order: tuple[Literal["asc", "desc"], ...] = Field(("asc",), description="Once for all keys, or once for each.")
+    nulls: tuple[Literal["last", "first"], ...] = Field(("last",), description="Once for all keys, or once for each.")
     output: Literal["values", "indices", "both"] = "values"
     limit: int | None = Field(None, ge=0, lt=2**62, description="Only the first this many, of each row.")
     key: Literal["abs"] | None = Field(None, description="Order by magnitude.")
@@ -130,14 +147,25 @@ class SortOptions(_JobOptions):
     stable: bool = Field(True, description="false lets equal keys come in any order.")
     algorithm: Literal["auto", "radix", "quick"] = Field("auto", description="quick works in place, and is unstable.")
 
+    def _clashes(self) -> dict[str, object]:
+        return {
+            "Give order and nulls once, or once for each by.": not {len(self.order), len(self.nulls)} <= {1, len(self.by)},
+            "within is the column to sort. Leave out by.": self.within is not None and self.by,
+            "output=indices returns no columns. Leave out columns.": self.output == "indices" and self.columns,
+        }
+
 
 class ScanOptions(_JobOptions):
+    column: Names = Field((), description="A table's column to scan. May be repeated.")
     op: Operation = "sum"
     exclusive: bool = Field(False, description="Leave each item out of its own result.")
     reverse: bool = Field(False, description="Run from the end.")
     initial: str | None = Field(None, description="The starting value.")
     out_dtype: Dtype | None = Field(None, description="The result's type.")
     overflow: Literal["error", "wrap"] = Field("error", description="For integer results; floats go to infinity.")
+
+    def _clashes(self) -> dict[str, object]:
+        return {"within is the column to scan. Leave out column.": self.within is not None and self.column}
 
 
 Options = SortOptions | ScanOptions
@@ -150,17 +178,20 @@ def parse_query(model: type[Q], query: bytes) -> Q:
 
 @lru_cache(maxsize=256)
 def _parse(model: type[Query], query: bytes) -> Query:
-    given: dict[str, str] = {}
+    given: dict[str, Any] = {}
     for name, value in parse_qsl(query.decode(errors="replace"), keep_blank_values=True):
         if name not in model.model_fields:
             known = ", ".join(model.model_fields) or "none"
             raise Problem("invalid_option", f"There is no option {quote(name)} here. The options are: {known}.")
-        if name in given:
+        if isinstance(model.model_fields[name].default, tuple):
+            given.setdefault(name, []).append(value)
+        elif name in given:
             raise Problem("invalid_option", f"{name} is given more than once. Give it once.")
-        given[name] = value
+        else:
+            given[name] = value
     try:
         return model.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
         name, reason = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
-        raise Problem("invalid_option", f"{name}={quote(given.get(name))} is not valid: {reason}.") from None
+        raise Problem("invalid_option", f"{name}={quote(first["input"])} is not valid: {reason}.") from None

@@ -26,7 +26,7 @@ def geometry(options: Options, data: Schema) -> Geometry:
     axis, rank = options.axis, 2 if data.ragged else len(data.shape)
     if options.offsets is not None and not (data.ragged and data.ragged.name == options.offsets):
         raise Problem("invalid_option", "offsets names an array of a .npz file, and the data is none. Leave it out.")
-    if axis is None and data.form == "table":
+    if axis is None and data.records:
         raise Problem("invalid_option", "axis is for arrays, and the data is a table. Leave it out.")
     if axis is not None and not -rank <= axis < rank:
         raise Problem("invalid_option", f"The data has {rank} axes, so no axis {axis}. Choose one, or axis=none.")

@@ -1,20 +1,22 @@
 """From a sort's options and its data's schema to the task and the answer's schema."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from gpu.tasks import INDEX, Sort, SortKey, little_endian, width
+from service.column_names import find_keys
 from service.errors import Problem, quote
 from service.formats import records
 from service.formats.schema import Column, Schema, type_name
 from service.options import SortOptions
 from service.rows import geometry, sliced
+from service.sort_rules import direction, in_place
 
 
 def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sort, Schema]:
     if options.output == "both" and data.form != "array":
         raise Problem("invalid_option", "output=both is for arrays. Ask for values or indices.")
-    position = _key_position(options.by, data)
-    _check_key(options, data.columns[position])
     rows = geometry(options, data)
     ragged = None if data.ragged is None or rows["ragged_rows"] is None else replace(data.ragged, limit=options.limit)
     columns = () if options.output == "indices" else data.columns
@@ -23,13 +25,13 @@ def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sor
     task = Sort(
         **rows,
         limit=None if ragged else options.limit,
-        keys=_keys(options, data, position),
+        keys=tuple(_keys(options, data)),
         returned=tuple(range(len(data.dtypes))) if columns else (),
         indices=options.output != "values",
         little_endian=raw_answer,
     )
     if options.algorithm == "quick":
-        task = _in_place(task, options.stable)
+        task = in_place(task, options.stable)
     task, ragged = sliced(options, task, ragged)
 
     form = data.form
@@ -42,27 +44,16 @@ def sort_task(options: SortOptions, data: Schema, raw_answer: bool) -> tuple[Sor
     return task, Schema(form, task.result_shape, columns, ragged=ragged, records=None if task.indices else data.records)
 
 
-def _keys(options: SortOptions, data: Schema, position: int) -> tuple[SortKey, ...]:
-    column, nulls_first = data.columns[position], options.nulls == "first"
-    key = SortKey(0, options.order == "desc", nulls_first, options.key == "abs", options.bits)
-    if data.records:
-        return tuple(replace(key, field=field) for field in records.key_fields(column, data.records.offsets[position]))
-    first = sum(1 + earlier.nullable for earlier in data.columns[:position])
-    return (*[SortKey(first + 1, descending=nulls_first)] * column.nullable, replace(key, column=first))
-
-
-def _in_place(task: Sort, stable: bool) -> Sort:
-    if not task.can_be_in_place:
-        raise Problem(
-            "invalid_option",
-            "algorithm=quick takes rows of one length, and one key without nulls, "
-            "with its indices or one column of numbers. Use algorithm=auto.",
-        )
-    if stable and task.shows_ties:
-        raise Problem(
-            "invalid_option", "algorithm=quick may reorder equal keys, and here it would show. Add stable=false."
-        )
-    return replace(task, in_place=True)
+def _keys(options: SortOptions, data: Schema) -> Iterator[SortKey]:
+    names = [column.name for column in data.columns]
+    for place, position in enumerate(find_keys("by", options.by, names) if data.records else [0]):
+        column = data.columns[position]
+        _check_key(options, column)
+        key = SortKey(0, *direction(options.order, options.nulls, place), options.key == "abs", options.bits)
+        if column.nullable:
+            yield SortKey(1, descending=key.nulls_first)
+        fields = records.key_fields(column, data.records.offsets[position]) if data.records else [None]
+        yield from (replace(key, field=field) for field in fields)
 
 
 def _check_key(options: SortOptions, column: Column) -> None:
@@ -79,15 +70,3 @@ def _check_key(options: SortOptions, column: Column) -> None:
         )
 
 
-def _key_position(by: str | None, data: Schema) -> int:
-    if data.form != "table":
-        if by is not None:
-            raise Problem("invalid_option", "by names a table's column, and the data is no table. Leave it out.")
-        return 0
-    names = [column.name for column in data.columns]
-    if by in names:
-        return names.index(by)
-    if by is None and len(names) == 1:
-        return 0
-    fault = "The table has several columns" if by is None else f"There is no column {quote(by)}"
-    raise Problem("invalid_option", f"{fault}. Set by to one of: {', '.join(map(quote, names[:50]))}.")

@@ -8,37 +8,40 @@ from msgspec.structs import replace
 from gpu.memory.units import KIB, ceil_div
 from gpu.tasks import Scan, Sort, Task
 from service.arena import pages
+from service.demand import Demand, Origin
 from service.errors import Problem
 from service.formats import codec, npy, records
-from service.formats.media import Accepted, Format
+from service.formats.media import TABLE_FORMATS, Accepted, Format
 from service.formats.schema import Schema
 from service.options import Options, SortOptions
 from service.scan_task import scan_task
+from service.sort_rules import may_be_quick
 from service.sort_task import sort_task
+from service.table_request import refuse_table_options
 
 # An answer this small is encoded in less time than a helper takes to be asked.
 _INLINE_ANSWER_BYTES = 128 * KIB
 
-# Items in a file or a body need not come into memory whole.
-Origin = Literal["memory", "file", "body", "generated"]
 
-
-class Work:
-    def __init__(self, options: Options, data: Schema, format: Format, origin: Origin) -> None:
+class Work(Demand):
+    def __init__(
+        self, options: Options, data: Schema, format: Format, origin: Origin, table_format: Format | None = None
+    ) -> None:
+        """With a `table_format`, the answer is converted to that afterwards."""
         self.options = options
         self.data = data
         self.format = format
         self.origin = origin
-        self.task: Task
-        self.lean_task: Sort | None = None  # the same answer in less memory
+        self.table_format = table_format
+        self.count, self.spill = data.count, options.spill
         if isinstance(options, SortOptions):
             sort, answer = sort_task(options, data, raw_answer=format == "raw")
-            if options.algorithm == "auto" and sort.can_be_in_place and not (options.stable and sort.shows_ties):
+            if may_be_quick(sort, options.algorithm, options.stable):
                 self.lean_task = replace(sort, in_place=True)
             self.task = sort
         else:
             self.task, answer = scan_task(options, data)
-        self.answer = answer
+        self.answer = answer = replace(answer, form="table") if table_format else answer
         self.streams = isinstance(self.task, Scan) and origin == "generated" and options.slice is not None
         self.header = npy.header_of(answer) if format == "npy" else b""
         # Before the results, so that a .npy answer is one piece. Raw answers count it too, so that
@@ -49,7 +52,8 @@ class Work:
         self.encoded_bytes = codec.size_bound(format, answer) if format in codec.ENCODED_FORMATS else 0
         self.helper_bytes = codec.writing_bytes(format, answer) if self.encoded_bytes > _INLINE_ANSWER_BYTES else 0
         self.host_bytes = sum(map(pages, (self.data_bytes, self.result_bytes, self.encoded_bytes, self.helper_bytes)))
-        self.answer_can_be_a_file = not self.encoded_bytes and options.durable is not False
+        self.answer_can_be_a_file = not self.encoded_bytes and options.durable is not False and not table_format
+        self.answer_copies = 0 if options.out_path is not None else 1 + options.store
 
     @property
     def answer_bytes(self) -> int:
@@ -57,8 +61,8 @@ class Work:
         return len(self.header) + self.task.output_bytes
 
     def in_memory(self) -> "Work":
-        """The same work, once its data and the room for its answer are in memory and must stay there."""
-        work = Work(self.options, self.data, self.format, "generated" if self.origin == "generated" else "memory")
+        origin: Origin = "generated" if self.origin == "generated" else "memory"
+        work = Work(self.options, self.data, self.format, origin, self.table_format)
         work.answer_can_be_a_file = False
         return work
 
@@ -79,7 +83,7 @@ class Work:
         if data.records:
             columns = tuple(map(records.with_short_text, columns))
         ragged = data.ragged and replace(data.ragged, rows=ceil_div(data.ragged.rows * count, before))
-        return Work(options, replace(data, shape=shape, columns=columns, ragged=ragged), self.format, self.origin)
+        return Work(options, replace(data, shape=shape, columns=columns, ragged=ragged), self.format, self.origin, self.table_format)
 
 
 def prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted, origin: Origin) -> Work:
@@ -93,26 +97,32 @@ def _prepare(options: Options, data: Schema, source_format: Format, accepted: Ac
     is_pair = isinstance(options, SortOptions) and options.output == "both"
     usual = "npz" if source_format == "npy" and is_pair else source_format
     candidates = [options.format] if options.format else [name or usual for name in accepted] or [usual]
+    refuse_table_options(options, *["by"] * bool(data.records), *["escape_formulas"] * (candidates[0] in ("csv", "tsv")))
     for format in candidates:
-        work = Work(options, data, format, origin)
+        if format in TABLE_FORMATS:
+            carrier: Format = "json" if _has_text_or_nulls(data) else "npz" if is_pair or data.form == "pairs" else "npy"
+            work = Work(options, data, carrier, origin, format)
+        else:
+            work = Work(options, data, format, origin)
         if not (obstacle := _obstacle(format, work.answer)):
             return work
     raise Problem("invalid_option", f"The answer cannot be given as {format}: {obstacle}.")
 
 
+def _has_text_or_nulls(schema: Schema) -> bool:
+    return any(column.nullable or column.words for column in schema.columns)
+
+
 def _obstacle(format: Format, answer: Schema) -> str | None:
-    if answer.records:
-        return None if format == "npy" else "it holds records. Ask for npy"
-    if format == "json":
+    if format in TABLE_FORMATS:
+        return "it is not flat. Give axis=none, or ask for json" if answer.ragged or len(answer.shape) > 1 else None
+    if format == "json" or answer.records:
         return None
-    if any(column.nullable or column.words for column in answer.columns):
+    if _has_text_or_nulls(answer):
         return "it holds text or nulls. Ask for json"
     if format == "npz":
         names = [part.name for part in (*answer.columns, answer.ragged) if part]
-        unfit = len(set(names)) < len(names) or any("\0" in name or len(name) > 1024 for name in names)
-        return "a zip file cannot hold its arrays' names. Rename them, or ask for json" if unfit else None
+        return "its arrays would have one name. Rename the offsets" if len(set(names)) < len(names) else None
     if answer.ragged:
         return "its rows are ragged. Ask for npz or json"
-    if len(answer.columns) > 1 and (format == "npy" or answer.form == "table"):
-        return "it has several columns. Ask for npz or json"
-    return None
+    return "it has several columns. Ask for npz or json" if len(answer.columns) > 1 and format == "npy" else None

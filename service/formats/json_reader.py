@@ -1,4 +1,4 @@
-"""JSON bodies: a list, nested lists of equal length, lists of unequal length, or an object of lists."""
+"""JSON arrays: a list, nested lists of equal length, or lists of unequal length."""
 
 import json
 from itertools import chain
@@ -31,28 +31,21 @@ class JsonReader:
 
     def __init__(self, body: memoryview, dtype: str | None) -> None:
         document = _parse(bytes(body))
-        self._columns: list[Typed]
-        self._lengths: list[int] = []
-        if isinstance(document, list):
-            shape, items, self._lengths = _flatten(document)
-            self._columns = [to_column("values", items, dtype)]
-            ragged = Ragged(len(self._lengths)) if self._lengths else None
-            self.schema = Schema("array", shape, (self._columns[0].column,), ragged=ragged)
-        elif isinstance(document, dict):
-            rows = _check_table(document, dtype)
-            self._columns = [_table_column(name, items) for name, items in document.items()]
-            self.schema = Schema("table", (rows,), tuple(typed.column for typed in self._columns))
-        else:
+        if not isinstance(document, list):
             raise Problem("unsupported_type", "The JSON is a single value. Send a list, or an object of lists.")
+        shape, items, self._lengths = _flatten(document)
+        self._typed = to_column("values", items, dtype)
+        ragged = Ragged(len(self._lengths)) if self._lengths else None
+        self.schema = Schema("array", shape, (self._typed.column,), ragged=ragged)
 
     def fill(self, arena: memoryview, base: int) -> None:
         if ragged := self.schema.ragged:
             boundaries(arena, self.schema.boundaries_at(base), ragged)[:] = np.cumsum([0, *self._lengths])
-        for typed, place in zip(self._columns, self.schema.places(base), strict=True):
-            arena[place.values : place.nulls] = typed.values.view(np.uint8).data
-            if typed.nulls is not None:
-                arena[place.nulls : place.nulls + typed.nulls.size] = typed.nulls.view(np.uint8).data
-            arena[place.words : place.words + len(typed.words)] = typed.words
+        typed, [place] = self._typed, self.schema.places(base)
+        arena[place.values : place.nulls] = typed.values.view(np.uint8).data
+        if typed.nulls is not None:
+            arena[place.nulls : place.nulls + typed.nulls.size] = typed.nulls.view(np.uint8).data
+        arena[place.words : place.words + len(typed.words)] = typed.words
 
 
 def _parse(text: bytes) -> Any:
@@ -89,24 +82,3 @@ def _flatten(items: list[Any]) -> tuple[tuple[int, ...], list[Any], list[int]]:
     return tuple(shape), items, []
 
 
-def _check_table(table: dict[str, Any], dtype: str | None) -> int:
-    if dtype:
-        raise Problem("invalid_option", "dtype is for arrays, and the body is a table. Leave it out.")
-    if not 0 < len(table) <= MAX_COLUMNS:
-        raise Problem("unsupported_type", f"A table needs from 1 to {MAX_COLUMNS} columns.")
-    for name, items in table.items():
-        if not isinstance(items, list):
-            raise Problem("unsupported_type", f"{quote(name)} is not a list. A table is an object of lists.")
-        if name != name.encode(errors="replace").decode():
-            raise Problem("malformed_input", f"The name {quote(name)} is not valid Unicode. Rename it.")
-    lengths = {name: len(items) for name, items in table.items()}
-    if len(set(lengths.values())) > 1:
-        raise Problem("unsupported_type", f"A table's columns must have one length, not {quote(lengths)}.")
-    return max(lengths.values())
-
-
-def _table_column(name: str, items: list[Any]) -> Typed:
-    try:
-        return to_column(name, items, None)
-    except Problem as problem:
-        raise Problem(problem.code, f"Column {quote(name)}: {problem.detail}", **problem.fields) from None

@@ -9,7 +9,7 @@ from typing import Literal
 from service.errors import Problem, quote
 from service.formats.schema import Schema, type_name
 
-Format = Literal["json", "npy", "npz", "raw"]
+Format = Literal["json", "npy", "npz", "raw", "jsonl", "csv", "tsv", "arrow", "arrows", "parquet"]
 Accepted = tuple[Format | None, ...]  # best first; None stands for a wildcard
 
 MEDIA_TYPES: dict[Format, str] = {
@@ -17,7 +17,14 @@ MEDIA_TYPES: dict[Format, str] = {
     "npy": "application/x-npy",
     "npz": "application/x-npz",
     "raw": "application/octet-stream",
+    "jsonl": "application/x-ndjson",
+    "csv": "text/csv",
+    "tsv": "text/tab-separated-values",
+    "arrow": "application/vnd.apache.arrow.file",
+    "arrows": "application/vnd.apache.arrow.stream",
+    "parquet": "application/vnd.apache.parquet",
 }
+TABLE_FORMATS = ("jsonl", "csv", "tsv", "arrow", "arrows", "parquet")  # these hold nothing else
 NPY_MAGIC = b"\x93NUMPY"
 SNIFF_BYTES = 256
 
@@ -25,10 +32,17 @@ _FORM = "application/x-www-form-urlencoded"  # what `curl -d` sends
 _GENERIC = ("", _FORM, "text/plain", MEDIA_TYPES["raw"])
 _BY_MEDIA_TYPE = {media_type: name for name, media_type in MEDIA_TYPES.items()}
 _HARMLESS_IN_ACCEPT = ("*/*", "application/*")
-_BY_EXTENSION: dict[str, Format] = {".json": "json", ".npy": "npy", ".npz": "npz", ".raw": "raw", ".bin": "raw"}
-# A file with one of these names must not get other contents.
-_FOREIGN_EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".arrows", ".feather")
-_SEND_INSTEAD = "Send JSON, .npy, .npz, or raw bytes with dtype."
+_BY_EXTENSION: dict[str, Format] = {f".{name}": name for name in MEDIA_TYPES}
+_BY_EXTENSION |= {".bin": "raw", ".ndjson": "jsonl", ".feather": "arrow"}
+_BY_MAGIC: dict[bytes, Format] = {
+    NPY_MAGIC: "npy",
+    b"PK\x03\x04": "npz",
+    b"PK\x05\x06": "npz",
+    b"ARROW1\0\0": "arrow",
+    b"\xff\xff\xff\xff": "arrows",
+    b"PAR1\x15": "parquet",
+}
+_SEND_INSTEAD = "Send JSON, JSON Lines, CSV, Arrow, Parquet, .npy, .npz, or raw bytes with dtype."
 
 
 def media_type(content_type: str) -> str:
@@ -45,10 +59,7 @@ def declared_format(media: str, has_dtype: bool) -> Format | None:
 
 
 def format_of_name(path: str) -> Format | None:
-    extension = PurePath(path).suffix.lower()
-    if extension in _FOREIGN_EXTENSIONS:
-        raise Problem("unsupported_format", f"{extension} files are not supported. Use .npy, .npz, .json or .raw.")
-    return _BY_EXTENSION.get(extension)
+    return _BY_EXTENSION.get(PurePath(path).suffix.lower())
 
 
 def raw_headers(schema: Schema) -> dict[str, str]:
@@ -59,10 +70,9 @@ def raw_headers(schema: Schema) -> dict[str, str]:
 
 
 def recognise(head: bytes, media: str) -> Format:
-    if head.startswith(NPY_MAGIC):
-        return "npy"
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return "npz"
+    for magic, format in _BY_MAGIC.items():
+        if head.startswith(magic):
+            return format
     if not head:
         raise Problem("malformed_input", f"The body is empty. {_SEND_INSTEAD}")
     text = _as_text(head)
@@ -74,9 +84,16 @@ def recognise(head: bytes, media: str) -> Format:
             "The body is not JSON and has no line breaks. curl -d strips them: use --data-binary, "
             "and write a list as [3,1,2].",
         )
+    if text is not None:
+        return "csv"
     raise Problem(
         "unsupported_format", f"A body that starts with {quote(head[:16])} is not recognised. {_SEND_INSTEAD}"
     )
+
+
+def is_json_table(head: bytes) -> bool:
+    """An object, or a list of them."""
+    return bool(re.match(r"\s*(\[\s*)?\{", _as_text(head) or ""))
 
 
 def check_really_raw(head: bytes, media: str) -> None:
@@ -107,6 +124,4 @@ def accepted_formats(accept: str) -> Accepted:
         quality = float(weight[1]) if weight else 1.0
         if quality and (media in _BY_MEDIA_TYPE or media in _HARMLESS_IN_ACCEPT):
             ranked.append((quality, media in _BY_MEDIA_TYPE, _BY_MEDIA_TYPE.get(media)))
-    if not ranked and re.search("text/csv|application/(x-ndjson|vnd.apache.)", accept):
-        raise Problem("unsupported_format", f"Cannot answer in {quote(accept)}. Accept JSON, .npy, .npz or raw bytes.")
     return tuple(name for *_, name in sorted(ranked, key=lambda rank: rank[:2], reverse=True))

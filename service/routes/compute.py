@@ -13,6 +13,8 @@ from service.openapi import DATA, describe
 from service.options import Options, ScanOptions, SortOptions, parse_query
 from service.pipeline import run_request
 from service.runtime import Runtime
+from service.demand import Demand
+from service.table_job import TableJob
 from service.work import prepare
 
 
@@ -56,7 +58,8 @@ async def _plan(runtime: Runtime, request: Request, options: Options) -> Plan:
     with Body(request, runtime.settings) as body, ExitStack() as held:
         endpoints = Endpoints(runtime, request, options, held)
         if options.dataset is not None or options.path is not None or options.generate:
-            work = await (await endpoints.intake(body)).plan()
+            found = await (await endpoints.intake(body)).plan()
+            work = found if isinstance(found, Demand) else await TableJob(runtime, found, held).plan()
         elif schema := endpoints.raw_layout.schema(None):
             work = prepare(options, schema, "raw", (), "body")
         else:

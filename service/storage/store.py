@@ -97,9 +97,12 @@ class DatasetStore:
         async with self.creating(record, durable, ttl) as dataset:
             if dataset.upload or not data.size:
                 await self.make_room(dataset, data.size, arena)
-            else:
-                assert isinstance(data, InMemory), "only a durable answer is written to a file"
+            elif isinstance(data, InMemory):
                 dataset.memory = data.retain()
+            else:
+                await self.make_room(dataset, data.size, arena)
+                assert dataset.memory is not None
+                await data.read_into(0, dataset.memory.lease)
             if dataset.upload:
                 await self.write(dataset.upload, data, 0)
             await self.seal(dataset)

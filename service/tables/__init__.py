@@ -1,1 +1,1 @@
-"""Tables, on pyarrow. Only `requests` runs in the API process; all else runs in a helper."""
+"""Tables, on pyarrow. The API process imports only `messages` and `text_options`; all else runs in a helper."""

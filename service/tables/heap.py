@@ -21,13 +21,13 @@ class Heap:
         self._charge = charge
         self._pool = pool
         self._threads = threads
-        self._total = 0
+        self.total = 0
         self.budget = budget
 
     def keep(self, size: int) -> None:
         """For memory that is about to be allocated, and stays until the job ends."""
-        self._charge(self._total + size)
-        self._total += size
+        self._charge(self.total + size)
+        self.total += size
 
     @contextmanager
     def using(self, size: int) -> Iterator[None]:
@@ -36,7 +36,7 @@ class Heap:
         try:
             yield
         finally:
-            self._total -= size
+            self.total -= size
 
     def map(self, function: Callable[[T], R], items: Iterable[T], bytes_each: int) -> Iterator[R]:
         """In order, and in parallel. `bytes_each` bounds what one call allocates, its result included."""
@@ -55,4 +55,4 @@ class Heap:
                 yield running.popleft().result()
         finally:
             wait([future for future in running if not future.cancel()])
-            self._total -= charged
+            self.total -= charged

@@ -61,6 +61,7 @@ class Reader(ABC):
 
     schema: pa.Schema  # of the cells
     rows: int  # at most
+    is_view = False  # its cells lie in the data
     own_formats: tuple[str, ...] = ()  # those that `write_back` writes
 
     @abstractmethod

@@ -1,0 +1,53 @@
+"""What a table's job will take, from its schema and size alone. It errs on the high side."""
+
+import pyarrow as pa
+
+from gpu.memory.units import MIB
+from gpu.tasks import INDEX, MASK, Scan, Sort, SortKey, Task, width
+from service.tables import layouts, text_keys
+from service.tables.columns import Roles
+from service.tables.formats.interface import Reader
+from service.tables.messages import Expect, Ordering, Question
+from service.tables.sorting import WIDEST_CARRIED
+
+# For each row of a text key or a decimal scan, which are ranked or summed in several rounds.
+_ROUNDS_BYTES = 96
+
+
+def estimate(reader: Reader, roles: Roles, question: Question, budget: int, is_view: bool) -> Expect:
+    """If the reader's cells are a view, they take no memory of their own."""
+    rows, cells = reader.rows, reader.cell_bytes(roles.needed)
+    fields = [reader.schema.field(at) for at in roles.groups + roles.computed]
+    if question.within is not None:
+        rows = max(rows, reader.cell_bytes(roles.computed) // _item_bytes(fields[0].type))
+    task = _largest_task(reader, roles, question, rows)
+    answer = reader.cell_bytes(roles.returned) * 9 // 8 + 16 * rows * (not isinstance(question.job, Ordering) or not roles.returned)
+    moved = (task.input_bytes + task.output_bytes) * (1 if isinstance(question.job, Ordering) else 2) if task else 0
+    has_rounds = any(not layouts.fixed_dtype(f.type) or pa.types.is_decimal(f.type) for f in fields)
+    heap = min(budget // 4, 2 * MIB + 8 * cells) + rows * (_ROUNDS_BYTES * has_rounds + 16 * bool(roles.groups))
+    own = 0 if is_view else cells
+    return Expect(task, reader.rows, own + moved + answer, heap, own)
+
+
+def _item_bytes(type: pa.DataType) -> int:
+    is_fixed = layouts.is_list(type) and layouts.fixed_dtype(type.value_type)
+    return int(type.value_type.byte_width) if is_fixed else 2
+
+
+def _largest_task(reader: Reader, roles: Roles, question: Question, rows: int) -> Task | None:
+    job, columns, keys = question.job, list[str](), list[SortKey]()
+    if job is None:
+        return None
+    for at in roles.groups + (roles.computed if isinstance(job, Ordering) else []):
+        dtype = layouts.fixed_dtype(reader.schema.field(at).type) or text_keys.KEY_TYPE
+        columns += [MASK, text_keys.KEY_TYPE if pa.types.is_fixed_size_binary(reader.schema.field(at).type) else dtype]
+        keys += [SortKey(len(columns) - 2), SortKey(len(columns) - 1, field=(0, "<u8") if dtype[1] == "V" else None)]
+    ragged = None if question.within is None else reader.rows
+    if not keys:
+        return Scan(columns=(INDEX, MASK), shape=(rows,), ragged_rows=ragged, op="sum", out_dtype=INDEX)
+    carried = roles.returned if isinstance(job, Ordering) else roles.computed
+    for type in (reader.schema.field(at).type for at in carried):
+        dtype = text_keys.KEY_TYPE if layouts.is_bytes(type) else layouts.fixed_dtype(type) or ""
+        columns += [dtype] * (bool(dtype) and width(dtype) <= WIDEST_CARRIED)
+    returned = tuple(range(len(keys), len(columns)))
+    return Sort(columns=tuple(columns), shape=(rows,), ragged_rows=ragged, keys=tuple(keys), returned=returned, indices=True)

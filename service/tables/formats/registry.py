@@ -1,0 +1,45 @@
+"""Which reader and writer each format has."""
+
+import re
+from contextlib import suppress
+
+import msgspec
+import pyarrow as pa
+
+from service.errors import Problem
+from service.formats.media import Format
+from service.tables.formats.arrow import ArrowReader, write_arrow
+from service.tables.formats.csv_reader import CsvReader
+from service.tables.formats.csv_writer import write_csv
+from service.tables.formats.interface import Reader, Writer
+from service.tables.formats.json_reader import JsonTableReader
+from service.tables.formats.json_writer import write_json
+from service.tables.formats.numpy_reader import NumpyReader
+from service.tables.formats.numpy_writer import write_numpy
+from service.tables.formats.parquet import ParquetReader, write_parquet
+from service.tables.text_options import TextOptions
+
+_FAMILIES: list[tuple[tuple[Format, ...], type[Reader], Writer]] = [
+    (("arrow", "arrows"), ArrowReader, write_arrow),
+    (("parquet",), ParquetReader, write_parquet),
+    (("csv", "tsv"), CsvReader, write_csv),
+    (("json", "jsonl"), JsonTableReader, write_json),
+    (("npy", "npz", "raw"), NumpyReader, write_numpy),
+]
+READERS = {format: reader for formats, reader, _ in _FAMILIES for format in formats}
+WRITERS = {format: writer for formats, _, writer in _FAMILIES for format in formats}
+
+# In one document, a comma always comes between two objects, and a string holds no line break.
+_OBJECT_AFTER_OBJECT = re.compile(rb"\}[ \t]*[\r\n]\s*\{")
+
+
+def json_kind(data: pa.Buffer) -> Format:
+    return "jsonl" if _OBJECT_AFTER_OBJECT.search(memoryview(data)) else "json"
+
+
+def check_text_options(options: TextOptions, format: Format, answer_format: Format) -> None:
+    unset = TextOptions()
+    for name in options.__struct_fields__:
+        about, subject = (answer_format, "answer") if name == "escape_formulas" else (format, "data")
+        if getattr(options, name) != getattr(unset, name) and about not in ("csv", "tsv"):
+            raise Problem("invalid_option", f"{name} is for CSV, and the {subject} is {about}. Leave it out.")

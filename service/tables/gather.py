@@ -1,0 +1,136 @@
+"""The answer's rows, put together a batch at a time from columns that are in order already and others that are not."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from service.tables import layouts
+from service.tables.context import Context
+from service.tables.dictionaries import indices_of, with_dictionary
+
+T = TypeVar("T")
+
+_BATCHES_IN_BUDGET = 256
+_INDEXING_BYTES_PER_ROW = 40
+# Batches have one number of rows unless a row can be this many times the mean.
+_EVEN_ENOUGH = 4
+
+
+class Part(NamedTuple):
+    """A column of the answer."""
+
+    field: pa.Field
+    data: pa.ChunkedArray
+    is_in_order: bool = False
+    restore: Callable[[pa.Array, pa.DataType], pa.Array] = layouts.converted
+
+
+class Picker:
+    """Takes the same rows from several columns. pyarrow's own `take` would first join a column's chunks."""
+
+    def __init__(self, rows: NDArray[np.int64]) -> None:
+        self._rows = rows
+        self._routes: dict[tuple[int, ...], tuple[list[pa.Array], pa.Array]] = {}
+
+    def take(self, column: pa.ChunkedArray) -> pa.Array:
+        if not self._rows.size:
+            return column.chunk(0)[:0] if column.num_chunks else pa.nulls(0, column.type)
+        chunks = [indices_of(chunk) for chunk in column.chunks]
+        if len(chunks) == 1:
+            return with_dictionary(chunks[0].take(self._rows), column.chunk(0))
+        by_chunk, back = self._route(tuple(map(len, chunks)))
+        taken = pa.concat_arrays([chunk.take(rows) for chunk, rows in zip(chunks, by_chunk, strict=True) if len(rows)])
+        return with_dictionary(taken.take(back), column.chunk(0))
+
+    def _route(self, lengths: tuple[int, ...]) -> tuple[list[pa.Array], pa.Array]:
+        if lengths not in self._routes:
+            ends = np.cumsum(lengths)
+            chunk_of = ends.searchsorted(self._rows, "right").astype(np.min_scalar_type(len(lengths)))
+            order = np.argsort(chunk_of, kind="stable")
+            back = np.empty_like(order)
+            back[order] = np.arange(order.size)
+            local = pa.array((self._rows - (ends - lengths)[chunk_of])[order])
+            counts = np.bincount(chunk_of, minlength=len(lengths)).tolist()
+            starts = np.cumsum([0, *counts]).tolist()
+            self._routes[lengths] = list(map(local.slice, starts, counts)), pa.array(back)
+        return self._routes[lengths]
+
+
+def in_one_piece(column: pa.ChunkedArray, start: int, stop: int) -> pa.Array:
+    chunks = [chunk for chunk in column[start:stop].chunks if len(chunk)]
+    if len(chunks) == 1:
+        return chunks[0]
+    return with_dictionary(pa.concat_arrays(list(map(indices_of, chunks))), chunks[0])
+
+
+class Answer:
+    def __init__(self, context: Context, schema: pa.Schema, parts: list[Part], order: NDArray[np.int64] | None, rows: int) -> None:
+        """`order` is the rows to take of the parts that are not in order."""
+        self._context = context
+        self._parts = [part._replace(is_in_order=True) for part in parts] if order is None else parts
+        self._order = order
+        self.schema = schema
+        self.rows = rows
+
+    @property
+    def cell_bytes(self) -> int:
+        return sum(part.data.nbytes * self.rows // max(1, len(part.data)) for part in self._parts)
+
+    def map(
+        self,
+        encode: Callable[[pa.RecordBatch], T],
+        *,
+        columns: Sequence[int] | None = None,
+        batch_bytes: int = 4 << 20,
+        growth: int = 0,
+    ) -> Iterator[T]:
+        parts = self._parts if columns is None else [self._parts[at] for at in columns]
+        schema = self.schema if columns is None else pa.schema([self.schema.field(at) for at in columns])
+        batch_bytes = min(batch_bytes, self._context.heap.budget // _BATCHES_IN_BUDGET)
+        cuts, largest = self._cuts(parts, batch_bytes)
+
+        def one(span: tuple[int, int]) -> T:
+            picker = None if self._order is None else Picker(self._order[span[0] : span[1]])
+            arrays = (picker.take(p.data) if picker and not p.is_in_order else in_one_piece(p.data, *span) for p in parts)
+            return encode(pa.record_batch([p.restore(a, p.field.type) for p, a in zip(parts, arrays, strict=True)], schema))
+
+        most_rows = int(np.diff(cuts).max(initial=0))
+        return self._context.heap.map(one, pairwise(cuts), (3 + growth) * largest + _INDEXING_BYTES_PER_ROW * most_rows)
+
+    def _cuts(self, parts: list[Part], batch_bytes: int) -> tuple[list[int], int]:
+        """Where the batches start and end, and the size of the largest."""
+        spreads = [self._spread(part.data) for part in parts]
+        mean, longest = (max(1, sum(column)) for column in zip(*spreads, strict=True))
+        rows = max(1, min(batch_bytes // mean, *(layouts.most_rows(part.field.type) for part in parts)))
+        if longest <= _EVEN_ENOUGH * mean or self.rows * longest <= batch_bytes:
+            return [*range(0, self.rows, rows), self.rows], min(rows, self.rows) * longest
+        even = sum(most for usual, most in spreads if usual == most)
+        with self._context.heap.using(8 * self.rows + 16 * max(len(part.data) for part in parts)):
+            ends = np.full(self.rows, even, np.int64)
+            for part, (usual, most) in zip(parts, spreads, strict=True):
+                if usual < most:
+                    sizes = np.concatenate([np.broadcast_to(layouts.row_bytes(c), len(c)) for c in part.data.chunks])
+                    ends += sizes if part.is_in_order else sizes[self._order]
+            np.cumsum(ends, out=ends)
+            cuts, largest = [0], 0
+            while (start := cuts[-1]) < self.rows:
+                before = int(ends[start - 1]) if start else 0
+                cuts.append(min(max(int(ends.searchsorted(before + batch_bytes, "right")), start + 1), start + rows))
+                largest = max(largest, int(ends[cuts[-1] - 1]) - before)
+        return cuts, largest
+
+    def _spread(self, column: pa.ChunkedArray) -> tuple[int, int]:
+        """The mean size of a column's rows, and the largest."""
+        if layouts.fixed_dtype(column.type):
+            return column.type.byte_width, column.type.byte_width
+
+        def measure(start: int, stop: int) -> list[tuple[int, int]]:
+            sizes = (np.broadcast_to(layouts.row_bytes(c), len(c)) for c in column[start:stop].chunks if len(c))
+            return [(int(some.sum()), int(some.max())) for some in sizes]
+
+        found = [pair for part in self._context.in_parts(measure, len(column), 32) for pair in part]
+        return sum(total for total, _ in found) // max(1, len(column)), max((most for _, most in found), default=0)

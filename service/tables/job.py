@@ -1,0 +1,95 @@
+"""A table's job from end to end: decode, have the worker compute, gather and encode."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+
+from service.formats.media import Format
+from service.tables import columns, layouts
+from service.tables import messages as m
+from service.tables.context import Context
+from service.tables.estimate import estimate
+from service.tables.formats import registry
+from service.tables.formats.metadata import without_order_claims
+from service.tables.formats.numpy_writer import raw_dtype
+from service.tables.gather import Answer, Part
+from service.tables.keys import make_key
+from service.tables.lists import Lists
+from service.tables.scan_columns import scan_column
+from service.tables.scanning import Scanner
+from service.tables.sinks import FileSink, RegionSink
+from service.tables.sorting import Outcome, sort_table
+from service.tables.table import Table
+
+_ANSWER_MARGIN = 16 << 10
+
+
+def run_job(job: m.TableJob, data: pa.Buffer, context: Context, pool: ThreadPoolExecutor, file: int | None) -> m.Answered:
+    format: Format = registry.json_kind(data) if job.format == "json or jsonl" else job.format
+    answer_format = job.answer_format or format
+    registry.check_text_options(job.text, format, answer_format)
+    reader = registry.READERS[format](data, format, job.text, context.heap)
+    roles = columns.roles(job.question, reader.schema)
+    context.ask(estimate(reader, roles, job.question, job.budget, is_view=reader.is_view))
+
+    keeps_cells = answer_format in reader.own_formats
+    table = Table(context, reader, data, roles.needed, keeps_cells)
+    parts, order, rows = _outcome(table, roles, job.question)
+    if order is not None:
+        parts = [part if part.is_in_order else part._replace(data=table.store.in_few_chunks(part.data)) for part in parts]
+    schema = pa.schema([part.field for part in parts], reader.schema.metadata)
+    keeps_rows = order is None and not any(part.is_in_order for part in parts)
+    answer = Answer(context, without_order_claims(schema, keeps_rows), parts, order, rows)
+
+    expected = answer.cell_bytes * 33 // 32 + _ANSWER_MARGIN
+    sink = RegionSink(context, pool, expected) if file is None else FileSink(context, pool, expected, file)
+    try:
+        if keeps_cells:
+            reader.write_back(answer, answer_format, sink)
+        else:
+            registry.WRITERS[answer_format](answer, answer_format, job.text, sink)
+        sink.flush()
+    finally:
+        sink.abandon()
+    region = sink.region.number if isinstance(sink, RegionSink) else None
+    return m.Answered(answer_format, region, sink.tell(), rows, raw_dtype(schema) if answer_format == "raw" else None)
+
+
+def _outcome(table: Table, roles: columns.Roles, question: m.Question) -> Outcome:
+    job = question.job
+    if isinstance(job, m.Ordering) and question.within is None:
+        return sort_table(table, roles, question, job)
+    if isinstance(job, m.Ordering):
+        parts = _sorted_within(table, roles, job)
+    else:
+        parts = [table.part(at) for at in roles.returned] + (_scans(table, roles, question, job) if job else [])
+    if question.slice is None:
+        return Outcome(parts, None, table.rows)
+    rows = range(table.rows)[slice(*question.slice)]
+    table.context.heap.keep(8 * len(rows))
+    return Outcome(parts, np.arange(len(rows)) * (rows.step if len(rows) > 1 else 1) + rows.start, len(rows))
+
+
+def _sorted_within(table: Table, roles: columns.Roles, job: m.Ordering) -> list[Part]:
+    [column] = roles.computed
+    lists, field = Lists(table, column).sorted(job), table.field(column)
+    if job.output == "indices":
+        return [Part(pa.field("index", lists.type), lists)]
+    if lists.type != layouts.takeable(field.type):
+        field = pa.field(field.name, lists.type)
+    return [Part(field, lists) if at == column else table.part(at) for at in roles.returned]
+
+
+def _scans(table: Table, roles: columns.Roles, question: m.Question, job: m.Scanning) -> list[Part]:
+    scanner = Scanner(table.context, job, table.rows)
+    scanner.group_by([make_key(table.context, table.field(at).name, table.values(at)) for at in roles.groups])
+    parts = []
+    for at in roles.computed:
+        name = table.field(at).name
+        if question.within is None:
+            totals = pa.chunked_array([scan_column(scanner, name, table.values(at))])
+        else:
+            totals = Lists(table, at).scanned(job)
+        parts.append(Part(pa.field(columns.scan_name(name, job), totals.type), totals))
+    return parts

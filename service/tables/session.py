@@ -1,0 +1,80 @@
+"""The helper's end of a table's job: its threads, its limit on memory, and the conversation with the API process."""
+
+import mmap
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pyarrow as pa
+
+from gpu.memory.units import MIB
+from service.errors import Problem
+from service.formats import own_memory
+from service.tables import messages as m
+from service.tables.context import Context
+from service.tables.heap import Heap
+from service.tables.job import run_job
+from service.tables.regions import Asker, Regions
+
+_MOST_THREADS = 16
+# The limit is a backstop for a file that lies about its size, and counts address space that is never touched.
+_LIMIT_SLACK = 192 * MIB
+_SMALLEST_CHANGE = 2 * MIB
+
+
+class Sessions:
+    def __init__(self, arena: memoryview) -> None:
+        self._arena = arena
+        self._threads = min(_MOST_THREADS, len(os.sched_getaffinity(0)))
+        self._pool, self._writers = _started_pool(self._threads), _started_pool(min(8, self._threads))
+
+    def run(self, job: m.TableJob, files: list[int], ask: Asker) -> m.Answered:
+        with ExitStack() as stack:
+            for descriptor in files:
+                stack.callback(os.close, descriptor)
+            if job.offset is None:
+                data = mmap.mmap(files[0], job.size, access=mmap.ACCESS_READ) if job.size else b""
+            else:
+                data = self._arena[job.offset : job.offset + job.size]
+            allowance = _Allowance(ask)
+            heap = Heap(allowance.raise_to, job.budget, self._pool, self._threads)
+            allowance.raise_to(0)
+
+            def ask_with_spare_returned(message: m.Ask) -> tuple[m.Granted, int | None]:
+                if isinstance(message, m.Reserve | m.Compute):
+                    allowance.lower_to(heap.total, job.budget)
+                return ask(message)
+
+            context = Context(heap, Regions(self._arena, ask_with_spare_returned), ask_with_spare_returned)
+            return run_job(job, pa.py_buffer(data), context, self._writers, files[-1] if job.writes_file else None)
+
+
+class _Allowance:
+    def __init__(self, ask: Asker) -> None:
+        self._ask = ask
+        self._baseline = own_memory.address_space()
+        self._granted = -1
+
+    def raise_to(self, size: int) -> None:
+        if size > self._granted:
+            self._set(size + size // 16 + _SMALLEST_CHANGE)
+
+    def lower_to(self, size: int, budget: int) -> None:
+        if self._granted - size > max(budget // 16, size // 8 + 2 * _SMALLEST_CHANGE):
+            own_memory.return_freed()
+            self._set(size + _SMALLEST_CHANGE)
+
+    def _set(self, size: int) -> None:
+        self._ask(m.Allow(size))
+        self._granted = size
+        own_memory.limit(max(self._baseline + size * 3 // 2, own_memory.address_space()) + _LIMIT_SLACK)
+
+
+def _started_pool(threads: int) -> ThreadPoolExecutor:
+    """With all its threads running, since a stack may not be had once the limit is set."""
+    pool, together = ThreadPoolExecutor(threads), threading.Barrier(threads)
+    for started in [pool.submit(together.wait) for _ in range(threads)]:
+        started.result()
+    return pool

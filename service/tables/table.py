@@ -1,0 +1,41 @@
+"""A decoded table: the columns that a job needs, as cells and, on demand, as values."""
+
+import pyarrow as pa
+
+from service.tables import layouts
+from service.tables.context import Context
+from service.tables.formats.interface import Reader
+from service.tables.gather import Part
+from service.tables.store import Store
+
+
+class Table:
+    def __init__(self, context: Context, reader: Reader, data: pa.Buffer, needed: list[int], keeps_cells: bool) -> None:
+        """If it `keeps_cells`, the answer is in the reader's own format."""
+        self.context = context
+        self.store = Store(context, data)
+        self._reader = reader
+        self._keeps_cells = keeps_cells
+        schema = pa.schema([reader.schema.field(at) for at in needed])
+        self._cells = dict(zip(needed, self.store.load(schema, reader.batches(needed), reader.cell_bytes(needed)), strict=True))
+        self._values: dict[int, pa.ChunkedArray] = {}
+        self.rows = len(self._cells[needed[0]])
+
+    def field(self, column: int) -> pa.Field:
+        return self._reader.schema.field(column)
+
+    def values(self, column: int) -> pa.ChunkedArray:
+        """To compute on."""
+        if column not in self._values:
+            self._values[column] = self._reader.typed(column, self._cells[column], computed=True)
+        return self._values[column]
+
+    def part(self, column: int) -> Part:
+        """As the answer has it."""
+        field, cells = self.field(column), self._cells[column]
+        data = cells if self._keeps_cells else self._reader.typed(column, cells, computed=False)
+        if data is not cells:
+            field = pa.field(field.name, data.type)
+        elif data.type != layouts.takeable(field.type):  # its dictionary's indices have widened
+            field = field.with_type(data.type)
+        return Part(field, data)
