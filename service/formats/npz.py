@@ -33,64 +33,76 @@ def _damage_reported() -> Iterator[None]:
         raise _malformed(quote(str(error))) from None
 
 
-class NpzReader:
+class Archive:
     """Reads only headers at first, so an archive that would expand too far is refused unread."""
 
+    def __init__(self, body: memoryview) -> None:
+        with _damage_reported():
+            self._zip = zipfile.ZipFile(BufferFile(body))
+        members = self._zip.infolist()
+        if not 0 < len(members) <= MAX_COLUMNS:
+            raise Problem("unsupported_type", f"A table needs from 1 to {MAX_COLUMNS} columns.")
+        self._members = {member.filename.removesuffix(".npy"): member for member in members}
+        if len(self._members) < len(members):
+            raise _malformed("two arrays have the same name")
+        self.names = list(self._members)
+
+    def header(self, name: str) -> bytes:
+        member = self._members[name]
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise _malformed("it is compressed with something other than deflate")
+        with _damage_reported(), self._zip.open(member) as file:
+            header = file.read(npy.PREAMBLE_BYTES)
+            return header + file.read(npy.header_size(header) - len(header))
+
+    def check_length(self, name: str, size: int) -> None:
+        if (member := self._members[name]).file_size != size:
+            raise _malformed(f"{quote(member.filename)} is not as long as its header says")
+
+    def chunks(self, name: str, size: int, chunk: int = _CHUNK) -> Iterator[bytes]:
+        """The last `size` bytes of a member."""
+        member = self._members[name]
+        with _damage_reported(), self._zip.open(member) as file:
+            file.read(member.file_size - size)
+            while size:
+                if len(data := file.read(min(chunk, size))) < min(chunk, size):
+                    raise _malformed(f"{quote(member.filename)} is cut short")
+                size -= len(data)
+                yield data
+
+
+class NpzReader:
     @staticmethod
     def working_bytes(body: memoryview) -> int:
         return 8 * MIB
 
     def __init__(self, body: memoryview, offsets: str | None) -> None:
-        with _damage_reported():
-            self._archive = zipfile.ZipFile(BufferFile(body))
-            members = self._archive.infolist()
-            if not 0 < len(members) <= MAX_COLUMNS:
-                raise Problem("unsupported_type", f"A table needs from 1 to {MAX_COLUMNS} columns.")
-            arrays = {member.filename.removesuffix(".npy"): self._describe(member) for member in members}
-        if len(arrays) < len(members):
-            raise _malformed("two arrays have the same name")
-        self._members = dict(zip(arrays, members, strict=True))
+        self._archive = Archive(body)
+        arrays = {name: self._describe(name) for name in self._archive.names}
         self.schema = _table(arrays) if offsets is None else _ragged(arrays, offsets)
 
-    def _describe(self, member: zipfile.ZipInfo) -> Schema:
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise _malformed("it is compressed with something other than deflate")
-        with self._archive.open(member) as file:
-            header = file.read(npy.PREAMBLE_BYTES)
-            header += file.read(npy.header_size(header) - len(header))
+    def _describe(self, name: str) -> Schema:
+        header = self._archive.header(name)
         array = npy.parse_header(header)
         if array.records:
-            raise Problem("unsupported_type", f"{quote(member.filename)} holds records. Send it as a .npy file.")
-        if member.file_size != len(header) + array.size:
-            raise _malformed(f"{quote(member.filename)} is not as long as its header says")
+            raise Problem("unsupported_type", f"{quote(name)} holds records. Send it as a .npy file.")
+        self._archive.check_length(name, len(header) + array.size)
         return array
 
     def fill(self, arena: memoryview, base: int) -> None:
         schema = self.schema
-        with _damage_reported():
-            for column, place in zip(schema.columns, schema.places(base), strict=True):
-                position = place.values
-                for data in self._chunks(column.name, place.nulls - place.values):
-                    arena[position : position + len(data)] = data
-                    position += len(data)
-            if schema.ragged:
-                self._fill_boundaries(schema.ragged, boundaries(arena, schema.boundaries_at(base), schema.ragged))
-
-    def _chunks(self, name: str, size: int) -> Iterator[bytes]:
-        """The last `size` bytes of a member."""
-        member = self._members[name]
-        with self._archive.open(member) as file:
-            file.read(member.file_size - size)
-            while size:
-                if len(data := file.read(min(_CHUNK, size))) < min(_CHUNK, size):
-                    raise _malformed(f"{quote(member.filename)} is cut short")
-                size -= len(data)
-                yield data
+        for column, place in zip(schema.columns, schema.places(base), strict=True):
+            position = place.values
+            for data in self._archive.chunks(column.name, place.nulls - place.values):
+                arena[position : position + len(data)] = data
+                position += len(data)
+        if schema.ragged:
+            self._fill_boundaries(schema.ragged, boundaries(arena, schema.boundaries_at(base), schema.ragged))
 
     def _fill_boundaries(self, ragged: Ragged, target: NDArray[np.int64]) -> None:
         """The kernels trust these, so they are checked here."""
         position, rising = 0, True
-        for data in self._chunks(ragged.name, target.size * width(ragged.dtype)):
+        for data in self._archive.chunks(ragged.name, target.size * width(ragged.dtype)):
             found = np.frombuffer(data, ragged.dtype)
             target[position : position + found.size] = found
             run = target[max(position - 1, 0) : position + found.size]

@@ -72,6 +72,19 @@ def is_binary(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
 
 
+def offsets_of(texts: pa.Array) -> NDArray[np.int64]:
+    """Of large text or binary."""
+    if not len(texts):
+        return np.zeros(1, np.int64)
+    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
+
+
+def characters(texts: pa.Array) -> memoryview:
+    """All of large text or binary, end to end. A null may hide some."""
+    offsets = offsets_of(texts)
+    return memoryview(texts.buffers()[2] or b"").cast("B")[int(offsets[0]) : int(offsets[-1])]
+
+
 def literal(text: str) -> pa.Scalar:
     return pa.scalar(text, TEXT)
 
