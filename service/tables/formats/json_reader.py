@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from service.tables.heap import Heap
 from service.tables.text_options import TextOptions
 
 T = TypeVar("T")
-Block = memoryview | pa.Array  # whole lines, or items of a document's list
+Block: TypeAlias = memoryview | pa.Array  # whole lines, or items of a document's list
 
 _VALUES = "values"
 _COLUMN_COUNT = f"A table needs from 1 to {MAX_COLUMNS} columns."

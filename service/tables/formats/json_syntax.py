@@ -43,10 +43,8 @@ def block_bytes(heap: Heap) -> int:
 
 def working_bytes(text: memoryview) -> int:
     """For taking it apart."""
-    if len(text) <= MIB:
-        return 100 * len(text)
     seams = sum(bytes(text[at : at + MIB]).translate(_SEAMS).count(1) for at in range(0, len(text), MIB))
-    return 64 * _WINDOW + 8 * len(text) + 96 * seams
+    return 48 * min(len(text), _WINDOW) + 8 * len(text) + 96 * seams
 
 
 def blocks(texts: pa.Array, size: int) -> Iterator[pa.Array]:
@@ -81,7 +79,7 @@ def fault(text: bytes) -> str | None:
 def initials(texts: pa.Array) -> NDArray[np.uint8]:
     """A value's first byte tells its kind. None may be null or empty."""
     offsets = offsets_of(texts)
-    return np.frombuffer(characters(texts), np.uint8)[offsets[:-1] - offsets[0]]
+    return np.take(np.frombuffer(characters(texts), np.uint8), offsets[:-1] - offsets[0])
 
 
 def members(containers: pa.Array) -> Members:

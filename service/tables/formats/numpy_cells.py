@@ -1,4 +1,4 @@
-"""NumPy's items as cells: a little-endian number is that Arrow type, and all else is its bytes, with its dtype noted."""
+"""NumPy's items as cells: a little-endian number is that Arrow type, and all else is bytes with a noted dtype."""
 
 import ast
 from contextlib import suppress

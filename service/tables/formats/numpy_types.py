@@ -63,7 +63,7 @@ def _values(items: Items, times: Convert) -> pa.Array:
         return pa.Array.from_buffers(pa.list_(inner.type, items.shape[1]), len(items), [None], children=[inner])
     if dtype.names:
         return pa.StructArray.from_arrays([_values(items[name], times) for name in dtype.names], dtype.names)
-    items = np.require(items, dtype.newbyteorder("="), "CA")
+    items = np.require(items, dtype.newbyteorder("="), ["C", "A"])
     if dtype.kind == "b":
         return pa.array(items.view(np.uint8) != 0)
     if dtype.kind in "iuf" and dtype.itemsize <= 8:

@@ -72,7 +72,7 @@ def _write_raw(result: Result, sink: Sink) -> None:
 def _write_npz(result: Result, dtypes: list[Dtype], sink: Sink) -> None:
     names = result.schema.names
     if len(set(names)) < len(names) or any("\0" in name or len(name) > _LONGEST_NAME for name in names):
-        detail = "The answer cannot be given as npz: a zip file cannot hold its arrays' names. Rename them, or ask for arrow."
+        detail = "The answer cannot be given as npz: a zip file cannot hold its arrays' names. Rename them."
         raise Problem("invalid_option", detail)
     with zipfile.ZipFile(cast(IO[bytes], sink), "w") as archive:
         for column, (name, dtype) in enumerate(zip(names, dtypes, strict=True)):
