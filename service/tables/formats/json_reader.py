@@ -223,6 +223,8 @@ def _check_lines(text: bytes, newline: bytes) -> None:
 
 def _document(view: memoryview) -> pa.Array:
     text = bytes(view)
+    if not text or text.isspace():
+        raise Problem("malformed_input", f"The body is empty. {_A_TABLE}")
     if reason := syntax.fault(syntax.lenient(text)):
         remedy = "Correct it there."
         if at := re.search(r"byte (\d+)", reason):

@@ -79,7 +79,7 @@ def fault(text: bytes) -> str | None:
 def initials(texts: pa.Array) -> NDArray[np.uint8]:
     """A value's first byte tells its kind. None may be null or empty."""
     offsets = offsets_of(texts)
-    return np.take(np.frombuffer(characters(texts), np.uint8), offsets[:-1] - offsets[0])
+    return np.frombuffer(characters(texts), np.uint8)[np.asarray(offsets[:-1] - offsets[0], np.int64)]
 
 
 def members(containers: pa.Array) -> Members:
