@@ -3,10 +3,12 @@
 import json
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy import inf, nan
 
 from tests.support import reference
+from tests.support import tables
 from tests.support.reference import assert_same_bits, assert_same_values
 from tests.support.server import npz, problem
 
@@ -135,3 +137,43 @@ def test_infinity_has_a_spelling_in_json(server):
 
 def test_bfloat16_is_refused_by_name(plain):
     assert "bfloat16" in problem(plain.post("sort", b"\0\0", dtype="bfloat16"), 422, "unsupported_type")["detail"]
+
+
+def table_order(server, table, **options):
+    return tables.read(server.post("sort", tables.arrows(table), output="indices", **options))["index"].to_pylist()
+
+
+def test_top_k_of_a_table_with_nulls(server):
+    table = pa.table({"s": [None, 40, None, 15, 40]})
+    assert table_order(server, table, order="desc", limit=2) == [1, 4]
+    assert table_order(server, table, order="desc", limit=4) == [1, 4, 3, 0]
+    assert table_order(server, table, limit=2) == [3, 1]
+
+
+def test_nulls_in_a_mixed_direction_table_sort(server):
+    table = pa.table({"g": [5, None, 8, 5, None, 8], "v": [None, 2.0, 1.0, 3.0, 1.0, 1.0]})
+    assert table_order(server, table, by=["g", "v"], order=["desc", "asc"]) == [2, 5, 3, 0, 4, 1]
+    assert table_order(server, table, by="g", order="desc") == [2, 5, 0, 3, 1, 4]
+
+
+def test_a_sliced_list_column(server):
+    lists = pa.array([[9, 8], [], [5, 3, 4], None, [2, 1]]).slice(1, 3)
+    got = tables.read(server.post("sort", tables.arrows(pa.table({"l": lists})), within="l"))
+    assert got["l"].to_pylist() == [[], [3, 4, 5], None]
+
+
+def test_string_order_in_a_table(server):
+    words = ["é", "z", "", None, "Z", "a\0", "a", "\U0001f600", "\uff5e", "samestart_0123456789_b", "samestart_0123456789_a"]
+    assert table_order(server, pa.table({"s": words})) == [2, 4, 6, 5, 10, 9, 1, 0, 8, 7, 3]
+
+
+def test_big_integers_and_leading_zeros_in_csv(server):
+    text = "id,n\n18446744073709551615,a\n,b\n18446744073709551614,c\n3,d\n"
+    assert server.post("sort", text, by="id", format="json").json()["id"] == [3, 2**64 - 2, 2**64 - 1, None]
+    text = 'code,n\n"0420",2\n"0007",1\n'
+    assert tables.read(server.post("sort", text, by="n", format="arrow"))["code"].to_pylist() == ["0007", "0420"]
+
+
+def test_a_chunked_text_column_is_carried(server):
+    table = pa.table({"k": [30, 10, 20], "s": pa.chunked_array([["c" * 4], ["a" * 4], ["b" * 4]])})
+    assert tables.read(server.post("sort", tables.arrows(table), by="k"))["s"].to_pylist() == ["aaaa", "bbbb", "cccc"]

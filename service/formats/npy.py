@@ -18,19 +18,19 @@ _MAX_HEADER_BYTES = 10_000  # NumPy's own limit
 _ALIGNMENT = 64
 
 
-def _malformed(reason: str) -> Problem:
+def malformed(reason: str) -> Problem:
     return Problem("malformed_input", f"Not a valid .npy file: {reason}. Write it with numpy.save.")
 
 
 def header_size(preamble: bytes) -> int:
     if not preamble.startswith(NPY_MAGIC) or len(preamble) < PREAMBLE_BYTES:
-        raise _malformed("it does not start as one")
+        raise malformed("it does not start as one")
     if preamble[6:8] not in (b"\1\0", b"\2\0", b"\3\0"):
-        raise _malformed("its version is unknown")
+        raise malformed("its version is unknown")
     end = 10 if preamble[6] == 1 else 12
     size = end + int.from_bytes(preamble[8:end], "little")
     if not PREAMBLE_BYTES <= size <= _MAX_HEADER_BYTES:
-        raise _malformed(f"its header claims {size:,} bytes")
+        raise malformed(f"its header claims {size:,} bytes")
     return size
 
 
@@ -38,17 +38,17 @@ def header_size(preamble: bytes) -> int:
 def parse_header(header: bytes) -> Schema:
     try:
         with warnings.catch_warnings(action="ignore"):
-            shape, fortran, dtype = _read_header(header)
+            shape, fortran, dtype = read_header(header)
     except Exception:  # the header is a Python literal, and its parser raises many things
-        raise _malformed("its header is cut short or cannot be read") from None
+        raise malformed("its header is cut short or cannot be read") from None
     if not is_valid_shape(shape):
-        raise _malformed("its shape is impossible")
+        raise malformed("its shape is impossible")
     if dtype.names is not None and not dtype.hasobject:
         return records.schema(dtype, tuple(map(int, shape)))
     return array_schema(check_dtype(dtype), tuple(map(int, shape)), fortran)
 
 
-def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     if header[6] == 1:
         return npy_format.read_array_header_1_0(io.BytesIO(header[8:]))
     if header[6] == 3:  # version 2 in UTF-8, for which NumPy has no public reader

@@ -111,11 +111,11 @@ class NumpyReader(Reader):
 def _parse(header: bytes) -> tuple[tuple[int, ...], bool, Dtype]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            shape, fortran, dtype = npy._read_header(header)
+            shape, fortran, dtype = npy.read_header(header)
     except Exception:  # the header is a Python literal, and its parser raises many things
-        raise npy._malformed("its header is cut short or cannot be read") from None
+        raise npy.malformed("its header is cut short or cannot be read") from None
     if not is_valid_shape(shape):
-        raise npy._malformed("its shape is impossible")
+        raise npy.malformed("its shape is impossible")
     if dtype.hasobject:
         check_dtype(np.dtype(object))
     return tuple(map(int, shape)), fortran, dtype
