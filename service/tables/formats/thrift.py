@@ -1,0 +1,123 @@
+"""Thrift's compact protocol, in which Parquet's footer is written. Fields that nobody looks at survive unchanged."""
+
+from typing import Any
+
+_STOP, _TRUE, _FALSE, _BYTE, _I16, I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, STRUCT = range(13)
+_DEEPEST = 32
+
+
+class Struct(dict[int, Any]):
+    """Values by field id. `kinds` has the wire type of each."""
+
+    __slots__ = ("kinds",)
+    kinds: dict[int, int]
+
+
+class List(list[Any]):
+    """Its structs may be given as bytes that are already encoded."""
+
+    __slots__ = ("kind",)
+    kind: int
+
+
+def decode(data: bytes) -> Struct:
+    """Raises ValueError or IndexError unless `data` starts with a struct."""
+    return _read_struct(data, 0, 0)[0]
+
+
+def encode(struct: Struct) -> bytes:
+    out = bytearray()
+    _write(out, STRUCT, struct)
+    return bytes(out)
+
+
+def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while (byte := data[at]) > 127:
+        value |= (byte & 127) << shift
+        shift += 7
+        at += 1
+        if shift > 63:
+            raise ValueError("a number is too long")
+    return value | byte << shift, at + 1
+
+
+def _read_struct(data: bytes, at: int, depth: int) -> tuple[Struct, int]:
+    struct = Struct()
+    struct.kinds = {}
+    field = 0
+    while head := data[at]:
+        kind = head & 15
+        if head > 15:
+            field, at = field + (head >> 4), at + 1
+        else:
+            field, at = _read(data, at + 1, _I16, depth)
+        struct.kinds[field] = kind
+        if kind in (_TRUE, _FALSE):
+            struct[field] = kind == _TRUE
+        else:
+            struct[field], at = _read(data, at, kind, depth + 1)
+    return struct, at + 1
+
+
+def _read(data: bytes, at: int, kind: int, depth: int) -> tuple[Any, int]:
+    if _I16 <= kind <= _I64:
+        zigzag, at = _read_varint(data, at)
+        return (zigzag >> 1) ^ -(zigzag & 1), at
+    if depth > _DEEPEST:
+        raise ValueError("the footer is nested too deeply")
+    if kind == STRUCT:
+        return _read_struct(data, at, depth)
+    if kind in (_BINARY, _DOUBLE):
+        size, at = _read_varint(data, at) if kind == _BINARY else (8, at)
+        if at + size > len(data):
+            raise ValueError("the footer is cut short")
+        return data[at : at + size], at + size
+    if kind in (_LIST, _SET):
+        items = List()
+        items.kind = data[at] & 15
+        count, at = _read_varint(data, at + 1) if data[at] >> 4 == 15 else (data[at] >> 4, at + 1)
+        for _ in range(count):
+            item, at = _read(data, at, items.kind, depth + 1)
+            items.append(item)
+        return items, at
+    if _TRUE <= kind <= _BYTE:
+        return data[at], at + 1
+    raise ValueError(f"the footer has a field of unknown type {kind}")  # Parquet has no maps
+
+
+def _write_varint(out: bytearray, value: int) -> None:
+    while value > 127:
+        out.append(value & 127 | 128)
+        value >>= 7
+    out.append(value)
+
+
+def _write(out: bytearray, kind: int, value: Any) -> None:
+    if _I16 <= kind <= _I64:
+        _write_varint(out, (value << 1) ^ (value >> 63))
+    elif kind == STRUCT and isinstance(value, Struct):
+        last = 0
+        for field in sorted(value):
+            field_kind = value.kinds[field]
+            if 0 < field - last < 16:
+                out.append((field - last) << 4 | field_kind)
+            else:
+                out.append(field_kind)
+                _write(out, _I16, field)
+            if field_kind not in (_TRUE, _FALSE):
+                _write(out, field_kind, value[field])
+            last = field
+        out.append(_STOP)
+    elif kind in (_LIST, _SET):
+        out.append(min(len(value), 15) << 4 | value.kind)
+        if len(value) >= 15:
+            _write_varint(out, len(value))
+        for item in value:
+            _write(out, value.kind, item)
+    elif kind <= _BYTE:
+        out.append(value)
+    else:
+        if kind == _BINARY:
+            _write_varint(out, len(value))
+        out += value
