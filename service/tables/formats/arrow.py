@@ -74,10 +74,11 @@ class ArrowReader(Reader):
             largest = max(size for _, size in runs)
             yield from self._heap.map(partial(self._read_apart, fields), [run for run, _ in runs], largest)
             return
-        reader = self._open(self._data, fields)
+        reader = self._open(self._data, fields if compressed else [])  # given fields, pyarrow copies a file's batches
         for run, size in runs:
             with self._heap.using(size):
-                yield self._read_run(reader, run)
+                batches = self._read_run(reader, run)
+                yield batches if compressed else [batch.select(fields) for batch in batches]
 
     def _runs(self, fields: list[int], compressed: bool) -> Iterator[tuple[range, int]]:
         """Batches to read together, and what reading them allocates."""
@@ -88,7 +89,7 @@ class ArrowReader(Reader):
             viewed += size
             allocated += _OBJECT_BYTES * len(fields)
             if compressed:
-                allocated += size + (0 if self._is_file else batch.end - batch.start)
+                allocated += size + batch.end - batch.start
             if self._dictionaries_copied and not self._is_file:  # each batch may have one of its own
                 allocated += self._dictionary_bytes
             if allocated >= most or viewed >= _VIEW_RUN_BYTES or stop == len(self._batches):
