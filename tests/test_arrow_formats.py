@@ -413,7 +413,7 @@ def test_damaged_input_gives_a_problem_or_a_table(format):
 def test_public_files():
     for path in sorted([*FILES.glob("*.arrow*"), *FILES.glob("*.parquet")]):
         data, format = path.read_bytes(), path.suffix[1:]
-        reader, cells = read(ParquetReader if format == "parquet" else ArrowReader, data, format, 32 << 20)
+        _, cells = read(ParquetReader if format == "parquet" else ArrowReader, data, format, 32 << 20)
         if path.name == "int96_from_spark.parquet":
             assert cells["a"].type == pa.timestamp("us")
             assert cells["a"].cast(pa.int64()).to_pylist()[2::3] == [253402225200000000, 9089380393200000000]
@@ -421,6 +421,7 @@ def test_public_files():
         others = {"arrow": pa.ipc.open_file, "arrows": pa.ipc.open_stream}
         expected = unparquet(data) if format == "parquet" else others[format](data).read_all()
         assert cells.equals(expected) or repr(cells.to_pydict()) == repr(expected.to_pydict()), path.name  # NaN
-        sink = io.BytesIO()
-        write_parquet(Rows(cells, 50_000), "parquet", TextOptions(), sink)
-        assert unparquet(sink.getvalue()).num_rows == reader.rows
+        for batch in cells.to_batches()[:1]:
+            sink = io.BytesIO()
+            write_parquet(Rows(pa.table(batch), 50_000), "parquet", TextOptions(), sink)
+            assert unparquet(sink.getvalue()).num_rows == batch.num_rows

@@ -19,14 +19,15 @@ from service.tables.heap import Heap
 _TASK_BYTES = 4 << 20
 _SLICE_ROWS = 1 << 19
 _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
-_DAMAGE = (pa.ArrowException, OSError, ValueError, LookupError, TypeError, ArithmeticError, struct.error)
+_MISSHAPEN = (LookupError, TypeError, AttributeError, struct.error)  # their messages would mean nothing to a caller
+_DAMAGE = (pa.ArrowException, OSError, ValueError, ArithmeticError, *_MISSHAPEN)
 
 _Check = tuple[str, Callable[[], None]]
 
 
 def reason(error: Exception) -> str:
     text = " ".join(str(error).split()).rstrip(".")[:200]
-    return text if text and not isinstance(error, LookupError | TypeError | struct.error) else "its metadata is damaged"
+    return text if text and not isinstance(error, _MISSHAPEN) else "its metadata is damaged"
 
 
 @contextmanager

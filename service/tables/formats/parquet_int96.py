@@ -43,7 +43,7 @@ def exact_units(raw: pa.Array, from_spark: bool) -> set[str]:
     return {
         unit
         for unit, size in NANOSECONDS.items()
-        if common % size == 0 and -(2**63) <= low // size and high // size < 2**63
+        if common % size == 0 and low // size >= -(2**63) and high // size < 2**63
     }
 
 
