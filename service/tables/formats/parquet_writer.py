@@ -121,6 +121,7 @@ def _file(table: pa.Table, codec: str, dictionary_paths: list[str]) -> pa.Buffer
         use_dictionary=dictionary_paths,
         data_page_version="1.0",
         write_batch_size=8192,
+        max_rows_per_page=1 << 17,  # small pages take a quarter longer
         write_page_index=False,  # it would hold offsets of its own
         store_schema=False,
     ) as writer:
