@@ -2,9 +2,9 @@ import argparse
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import crossover, end_to_end, large_files, spilling, startup
+from benchmarks import crossover, end_to_end, large_files, spilling, startup, tables
 
-_PARTS = ["startup", "end-to-end", "crossover", "card", "quick", "stream", "spill", "files"]
+_PARTS = ["startup", "end-to-end", "crossover", "card", "quick", "stream", "spill", "files", "tables"]
 
 
 def main() -> None:
@@ -20,6 +20,8 @@ def main() -> None:
         end_to_end.run(count)
     if "crossover" in arguments.only:
         crossover.run(count, arguments.plot)
+    if "tables" in arguments.only:
+        tables.run(50_000_000 * count >> 28)
     if "stream" in arguments.only:
         spilling.stream(count << 12)
     if "spill" in arguments.only:

@@ -25,7 +25,9 @@ class Admitted(NamedTuple):
 
 
 class Admission:
-    def __init__(self, runtime: Runtime, held: ExitStack, answer_file: Callable[[int], Awaitable[OnDisk]] | None = None) -> None:
+    def __init__(
+        self, runtime: Runtime, held: ExitStack, answer_file: Callable[[int], Awaitable[OnDisk]] | None = None
+    ) -> None:
         self._runtime = runtime
         self._held = held  # the job's memory is released when this closes
         self._answer_file = answer_file
@@ -77,7 +79,9 @@ class Admission:
             present, start = self._held.enter_context(InMemory(lease)), 0
         elif present is None:
             present = await self._scratch_file(work.data_bytes)
-        answer = await self._answer_file(work.answer_bytes) if self._answer_file and placement.answer_on_disk else result
+        answer = (
+            await self._answer_file(work.answer_bytes) if self._answer_file and placement.answer_on_disk else result
+        )
         return Admitted(work, placement, present, start, answer, encoded, room, await self._scratch(placement, scratch))
 
     async def _leases(self, sizes: tuple[int, ...], placement: Placement) -> list[Lease]:

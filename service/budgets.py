@@ -8,11 +8,11 @@ from gpu.generation import MOST_ITEMS
 from gpu.memory.units import GIB, MIB
 from gpu.planning import Device
 from gpu.tasks import Scan
+from service.demand import Demand
 from service.errors import Problem, out_of_memory
 from service.placement import Placement, Placer
 from service.settings import Settings
 from service.storage.scratch import Scratch
-from service.demand import Demand
 
 
 class Budgets(NamedTuple):

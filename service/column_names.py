@@ -18,7 +18,9 @@ def find_columns(option: str, wanted: tuple[str, ...], names: list[str]) -> list
         matches = [at for at, other in enumerate(names) if other == name]
         matches = matches or [at for at, other in enumerate(names) if other.strip() == name.strip()]
         if not matches:
-            raise Problem("invalid_option", f"There is no column {quote(name)}. Set {option} to one of: {_listed(names)}.")
+            raise Problem(
+                "invalid_option", f"There is no column {quote(name)}. Set {option} to one of: {_listed(names)}."
+            )
         if len(matches) > 1:
             raise Problem("ambiguous_input", f"{len(matches)} columns are named {quote(name)}. Rename all but one.")
         if matches[0] in found:

@@ -111,5 +111,3 @@ Content = InMemory | OnDisk
 
 def _changed() -> Problem:
     return Problem("conflict", "The file changed while it was read. Try again once it is complete.")
-
-

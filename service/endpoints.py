@@ -12,6 +12,7 @@ from service.admission import Admission
 from service.body import Body, headers_of
 from service.content import Content, InMemory, OnDisk
 from service.formats import media
+from service.formats.schema import Schema
 from service.holding import in_thread, opened_in_thread
 from service.intake import Intake
 from service.options import Options, SortOptions
@@ -20,7 +21,6 @@ from service.runtime import Runtime
 from service.sources import RawLayout, Source, Stored
 from service.storage.data_root import Draft
 from service.storage.dataset import new_record
-from service.formats.schema import Schema
 
 # An answer this small is copied out, so that nothing is held, or timed, while it is sent.
 _COPIED_BYTES = 32 * KIB
@@ -72,7 +72,9 @@ class Endpoints:
             dtypes = [column.dtype for column in layout.columns]
             raw = RawLayout(dtypes[0], layout.shape, *dtypes[1:]) if format == "raw" else RawLayout()
             record = new_record(self._request.scope["owner"], answer.size, format, raw)
-            dataset = await runtime.datasets.keep(record, answer, options.durable is not False, options.ttl, runtime.arena)
+            dataset = await runtime.datasets.keep(
+                record, answer, options.durable is not False, options.ttl, runtime.arena
+            )
             return created(self._request, dataset.describe(), headers)
         if format == "raw":
             headers |= media.raw_headers(layout)

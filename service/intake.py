@@ -103,7 +103,11 @@ class Intake:
     def _moves_whole_records(self) -> bool:
         """Then a structured .npy file needs no decoding."""
         options = self._options
-        is_plain = not (options.group_by or options.columns or options.within or options.algorithm == "quick") if isinstance(options, SortOptions) else False
+        is_plain = (
+            not (options.group_by or options.columns or options.within or options.algorithm == "quick")
+            if isinstance(options, SortOptions)
+            else False
+        )
         return is_plain and self._answer_format() in (None, "npy")
 
     async def _table(self, format: Format | Literal["json or jsonl"]) -> TableRequest:
@@ -122,7 +126,9 @@ class Intake:
                 await _spool(source, file, room)
             await file.settle(file.size)
             return file
-        data = self._held.enter_context(await source.read_rest(self._arena, json_reader.MAX_BYTES if format == "json" else None))
+        data = self._held.enter_context(
+            await source.read_rest(self._arena, json_reader.MAX_BYTES if format == "json" else None)
+        )
         _check_size(format, data.size)
         return data
 
@@ -137,7 +143,11 @@ class Intake:
         """Reading the body's first byte tells the caller to send it all."""
         size = self._source.size
         _check_size(format, size or 0)
-        if format and format not in media.TABLE_FORMATS and (schema := self._raw.schema(size if format == "raw" else None)):
+        if (
+            format
+            and format not in media.TABLE_FORMATS
+            and (schema := self._raw.schema(size if format == "raw" else None))
+        ):
             self._runtime.budgets.check(self._prepare(schema, format, "body" if format in ("raw", "npy") else "memory"))
         elif size is not None and not self._runtime.budgets.spills(self._options.spill):
             self._check_host(size)

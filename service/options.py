@@ -149,7 +149,8 @@ class SortOptions(_JobOptions):
 
     def _clashes(self) -> dict[str, object]:
         return {
-            "Give order and nulls once, or once for each by.": not {len(self.order), len(self.nulls)} <= {1, len(self.by)},
+            "Give order and nulls once, or once for each by.": not {len(self.order), len(self.nulls)}
+            <= {1, len(self.by)},
             "within is the column to sort. Leave out by.": self.within is not None and self.by,
             "output=indices returns no columns. Leave out columns.": self.output == "indices" and self.columns,
         }
@@ -194,4 +195,4 @@ def _parse(model: type[Query], query: bytes) -> Query:
     except ValidationError as error:
         first = error.errors()[0]
         name, reason = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
-        raise Problem("invalid_option", f"{name}={quote(first["input"])} is not valid: {reason}.") from None
+        raise Problem("invalid_option", f"{name}={quote(first['input'])} is not valid: {reason}.") from None

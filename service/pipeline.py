@@ -15,11 +15,11 @@ from service.content import Content, InMemory, OnDisk
 from service.endpoints import Endpoints
 from service.errors import Problem
 from service.formats import codec, helper
+from service.formats.media import Format
+from service.formats.schema import Schema, array_schema
 from service.holding import in_thread
 from service.options import Options, SortOptions
 from service.runtime import Runtime
-from service.formats.media import Format
-from service.formats.schema import Schema, array_schema
 from service.storage.disk import write_all
 from service.table_job import TableJob
 from service.table_request import TableRequest, text_options
@@ -79,11 +79,15 @@ async def _run_array(runtime: Runtime, endpoints: Endpoints, job: Admitted, held
     clock.lap("encode")
     if work.table_format is None:
         return _Answer(content, work.format, work.answer, placement.algorithm)
-    conversion = TableRequest(content, work.format, work.table_format, Question(), text_options(work.options), work.spill)
+    conversion = TableRequest(
+        content, work.format, work.table_format, Question(), text_options(work.options), work.spill
+    )
     return (await _run_table(runtime, endpoints, conversion, held, clock))._replace(algorithm=placement.algorithm)
 
 
-async def _run_table(runtime: Runtime, endpoints: Endpoints, request: TableRequest, held: ExitStack, clock: _Clock) -> _Answer:
+async def _run_table(
+    runtime: Runtime, endpoints: Endpoints, request: TableRequest, held: ExitStack, clock: _Clock
+) -> _Answer:
     job = TableJob(runtime, request, held)
     content, format, rows, raw_dtype = await job.run(await endpoints.out_file())
     clock.lap("table", job.seconds)
@@ -113,5 +117,3 @@ async def _encode(runtime: Runtime, job: Admitted) -> Content:
         size = codec.encode(encoding, runtime.arena.view)
     runtime.arena.shrink(job.encoded, size)
     return InMemory(job.encoded)
-
-

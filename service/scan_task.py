@@ -1,13 +1,9 @@
 """From a scan's options and its data's schema to the task and the answer's schema."""
 
-from typing import Any
-
 import numpy as np
 
-from gpu.arithmetic import integer_range, word_type
-from gpu.tasks import Operation, Scan
-from service.errors import Problem, quote
-from service.formats.json_values import to_column
+from gpu.tasks import Scan
+from service.errors import Problem
 from service.formats.schema import Column, Schema
 from service.options import ScanOptions
 from service.rows import geometry, sliced
@@ -31,5 +27,3 @@ def scan_task(options: ScanOptions, data: Schema) -> tuple[Scan, Schema]:
     )
     task, ragged = sliced(options, task, None if task.ragged_rows is None else data.ragged)
     return task, Schema("array", task.result_shape, (Column(column.name, result.str, column.nullable),), ragged=ragged)
-
-

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpu.tasks import INDEX, Sort, SortKey, little_endian, width
 from service.column_names import find_keys
-from service.errors import Problem, quote
+from service.errors import Problem
 from service.formats import records
 from service.formats.schema import Column, Schema, type_name
 from service.options import SortOptions
@@ -68,5 +68,3 @@ def _check_key(options: SortOptions, column: Column) -> None:
         raise Problem(
             "invalid_option", f"bits runs past the end of {name}. Use at most {8 * width(column.dtype)} for HI."
         )
-
-

@@ -67,7 +67,9 @@ class TableJob:
         request, data = self._request, self._request.data
         offset = data.offset if isinstance(data, InMemory) else None
         formats, budget = (request.format, request.answer_format), self._runtime.arena.limit
-        message: helper.Request = m.TableJob(request.question, request.text, *formats, offset, data.size, bool(file), budget)
+        message: helper.Request = m.TableJob(
+            request.question, request.text, *formats, offset, data.size, bool(file), budget
+        )
         files = [place.descriptor for place in (data, file) if isinstance(place, OnDisk)]
         try:
             async with self._runtime.helpers.borrow(self._memory, data) as borrowed:
@@ -89,7 +91,9 @@ class TableJob:
             return self._expect(ask), []
         if isinstance(ask, m.Reserve):
             region = await memory.reserve(ask.size, ask.in_arena)
-            return (m.Granted(None), [region.descriptor]) if isinstance(region, OnDisk) else (m.Granted(region.offset), [])
+            return (
+                (m.Granted(None), [region.descriptor]) if isinstance(region, OnDisk) else (m.Granted(region.offset), [])
+            )
         if isinstance(ask, m.Allow):
             await memory.allow(ask.heap_bytes)
         elif isinstance(ask, m.Shrink):
@@ -129,11 +133,15 @@ class TableJob:
                 files, (room, scratch) = list(opened), await admission.workspace(placement)
                 sources, targets = list(map(renumbered, ask.sources)), list(map(renumbered, ask.targets))
                 workspace = workspace_of(placement, room, scratch, files)
-                job = worker.Job(0, placement.task, [*sources], ask.boundaries, targets, runtime.budgets.device_bytes, workspace)
+                job = worker.Job(
+                    0, placement.task, [*sources], ask.boundaries, targets, runtime.budgets.device_bytes, workspace
+                )
                 return await runtime.queue.run(job, files, self._memory, self._request.data, room, scratch)
 
             placement, seconds = await run_with_fallback(runtime, demand, runtime.budgets.check(demand), attempt)
-        if self.algorithm != "pieces" and (isinstance(task, Sort) == isinstance(self._request.question.job, m.Ordering)):
+        if self.algorithm != "pieces" and (
+            isinstance(task, Sort) == isinstance(self._request.question.job, m.Ordering)
+        ):
             self.algorithm = placement.algorithm
         for stage, spent in seconds.items():
             self.seconds[stage] = self.seconds.get(stage, 0.0) + spent

@@ -1,12 +1,11 @@
 """A request once its data's schema is known: the task, the answer, and the room that they take."""
 
 from functools import lru_cache
-from typing import Literal
 
 from msgspec.structs import replace
 
 from gpu.memory.units import KIB, ceil_div
-from gpu.tasks import Scan, Sort, Task
+from gpu.tasks import Scan
 from service.arena import pages
 from service.demand import Demand, Origin
 from service.errors import Problem
@@ -83,7 +82,13 @@ class Work(Demand):
         if data.records:
             columns = tuple(map(records.with_short_text, columns))
         ragged = data.ragged and replace(data.ragged, rows=ceil_div(data.ragged.rows * count, before))
-        return Work(options, replace(data, shape=shape, columns=columns, ragged=ragged), self.format, self.origin, self.table_format)
+        return Work(
+            options,
+            replace(data, shape=shape, columns=columns, ragged=ragged),
+            self.format,
+            self.origin,
+            self.table_format,
+        )
 
 
 def prepare(options: Options, data: Schema, source_format: Format, accepted: Accepted, origin: Origin) -> Work:
@@ -97,10 +102,14 @@ def _prepare(options: Options, data: Schema, source_format: Format, accepted: Ac
     is_pair = isinstance(options, SortOptions) and options.output == "both"
     usual = "npz" if source_format == "npy" and is_pair else source_format
     candidates = [options.format] if options.format else [name or usual for name in accepted] or [usual]
-    refuse_table_options(options, *["by"] * bool(data.records), *["escape_formulas"] * (candidates[0] in ("csv", "tsv")))
+    refuse_table_options(
+        options, *["by"] * bool(data.records), *["escape_formulas"] * (candidates[0] in ("csv", "tsv"))
+    )
     for format in candidates:
         if format in TABLE_FORMATS:
-            carrier: Format = "json" if _has_text_or_nulls(data) else "npz" if is_pair or data.form == "pairs" else "npy"
+            carrier: Format = (
+                "json" if _has_text_or_nulls(data) else "npz" if is_pair or data.form == "pairs" else "npy"
+            )
             work = Work(options, data, carrier, origin, format)
         else:
             work = Work(options, data, format, origin)

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
 
 import sortyard
@@ -164,3 +165,21 @@ def test_quick_with_keys_that_fill_85_percent_of_the_budget(start, cp, threads):
         assert client.plan("sort", dtype="int32", shape=keys.size).algorithm == "quick"
         assert (cp.asarray(client.sort(keys.get(), spill=False)) == cp.sort(keys)).all()
     assert server.status()["worker"]["restarts"] == 0
+
+
+@pytest.mark.parametrize("cell_bytes", [1000, 800_000_000])
+def test_over_2_gib_of_text_in_a_column(start, cell_bytes):
+    server, per_chunk = start("cuda"), 800_000_000 // cell_bytes
+    numbers = np.random.default_rng(0).permutation(3 * per_chunk)
+
+    def texts(numbers):
+        """Each is its number in 8 digits, again and again."""
+        digits = np.char.zfill(numbers.astype("S8"), 8).view("u8")
+        data, ends = np.repeat(digits, cell_bytes // 8), np.arange(numbers.size + 1, dtype="i4") * cell_bytes
+        return pa.Array.from_buffers(pa.string(), numbers.size, [None, pa.py_buffer(ends), pa.py_buffer(data)])
+
+    table = pa.table({"n": numbers, "s": pa.chunked_array(map(texts, np.split(numbers, 3)))})
+    expected = pa.table({"n": np.sort(numbers), "s": pa.chunked_array(map(texts, np.split(np.sort(numbers), 3)))})
+    with sortyard.Client(server.url) as client:
+        assert client.sort(table, by="n").equals(expected)
+        assert client.sort(table, by="s").equals(expected)

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pytest
 from numpy import inf, nan
 
-from tests.support import reference
-from tests.support import tables
+from tests.support import reference, tables
 from tests.support.reference import assert_same_bits, assert_same_values
 from tests.support.server import npz, problem
 
@@ -163,7 +162,19 @@ def test_a_sliced_list_column(server):
 
 
 def test_string_order_in_a_table(server):
-    words = ["é", "z", "", None, "Z", "a\0", "a", "\U0001f600", "\uff5e", "samestart_0123456789_b", "samestart_0123456789_a"]
+    words = [
+        "é",
+        "z",
+        "",
+        None,
+        "Z",
+        "a\0",
+        "a",
+        "\U0001f600",
+        "\uff5e",
+        "samestart_0123456789_b",
+        "samestart_0123456789_a",
+    ]
     assert table_order(server, pa.table({"s": words})) == [2, 4, 6, 5, 10, 9, 1, 0, 8, 7, 3]
 
 

@@ -34,13 +34,17 @@ def small(type, count, seed, nulls=True):
 )
 def test_grouped_scans_with_nulls(server, kinds, count, op, exclusive, reverse):
     groups = {f"g{at}": column(kind, count, at, nulls=True) for at, kind in enumerate(kinds)}
-    scanned = {type: small(type, count, at, nulls=at % 2) for at, type in enumerate(["int8", "uint32", "float64", "bool"])}
+    scanned = {
+        type: small(type, count, at, nulls=at % 2) for at, type in enumerate(["int8", "uint32", "float64", "bool"])
+    }
     table, options = pa.table(groups | scanned), {"op": op, "exclusive": exclusive, "reverse": reverse, "initial": 1}
     got = scan(server, table, 17, column=list(scanned), group_by=list(groups), **options)
     assert_rows(got.select(table.column_names), table, range(count))
     assert got.column_names[table.num_columns :] == [f"{name}_{op}" for name in scanned]
     for name in scanned:
-        assert items(got[f"{name}_{op}"]) == tables.scan(items(table[name]), list(map(items, groups.values())), **options)
+        assert items(got[f"{name}_{op}"]) == tables.scan(
+            items(table[name]), list(map(items, groups.values())), **options
+        )
 
 
 def test_many_groups_in_a_long_table(server):
@@ -59,11 +63,16 @@ def test_an_overflow_names_its_column_and_row(server):
     assert items(scan(server, table, column="v", group_by="g", out_dtype="float64")["v_sum"])[-1] == 2.0**63
 
 
-@pytest.mark.parametrize("type", [pa.decimal32(9, 2), pa.decimal64(18, 0), pa.decimal128(36, 10), pa.decimal256(74, 5)], ids=str)
+@pytest.mark.parametrize(
+    "type", [pa.decimal32(9, 2), pa.decimal64(18, 0), pa.decimal128(36, 10), pa.decimal256(74, 5)], ids=str
+)
 @pytest.mark.parametrize("op", ["sum", "min", "max"])
 def test_decimals_are_exact_and_keep_their_scale(server, type, op):
     draw, most = random.Random(0), 10**type.precision - 1
-    values = [None if at % 9 == 4 else tables.EXACT.scaleb(Decimal(draw.randint(-most, most)), -type.scale) for at in range(90)]
+    values = [
+        None if at % 9 == 4 else tables.EXACT.scaleb(Decimal(draw.randint(-most, most)), -type.scale)
+        for at in range(90)
+    ]
     table = pa.table({"g": np.arange(90) % 3, "v": pa.array(values, type)})
     for options in ({}, {"exclusive": True, "reverse": True, "initial": Decimal(-7)}):
         got = scan(server, table, column="v", group_by="g", op=op, **options)[f"v_{op}"]
@@ -72,7 +81,9 @@ def test_decimals_are_exact_and_keep_their_scale(server, type, op):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_decimal_sum_that_needs_more_digits(plain, sign):
-    table = pa.table({"v": pa.array([Decimal(sign * (10**38 - 2)), Decimal(sign), None, Decimal(sign)], pa.decimal128(38, 0))})
+    table = pa.table(
+        {"v": pa.array([Decimal(sign * (10**38 - 2)), Decimal(sign), None, Decimal(sign)], pa.decimal128(38, 0))}
+    )
     assert problem(plain.post("scan", arrows(table)), 422, "overflow")["index"] == 3
     assert items(scan(plain, table[:3])["v_sum"])[1] == sign * (10**38 - 1)
     problem(plain.post("scan", arrows(table), initial="0.5"), 422, "invalid_option")
@@ -80,8 +91,18 @@ def test_a_decimal_sum_that_needs_more_digits(plain, sign):
 
 def test_times(plain):
     day = datetime.date(2020, 1, 2)
-    table = pa.table({"d": [day, None, day.replace(day=1)], "t": pa.array([60, 5, 70], pa.time32("s")), "span": pa.array([1, 2, None], pa.duration("s"))})
-    assert scan(plain, table, column="d", op="max", exclusive=True, initial="2019-12-31")["d_max"].to_pylist() == [datetime.date(2019, 12, 31), None, day]
+    table = pa.table(
+        {
+            "d": [day, None, day.replace(day=1)],
+            "t": pa.array([60, 5, 70], pa.time32("s")),
+            "span": pa.array([1, 2, None], pa.duration("s")),
+        }
+    )
+    assert scan(plain, table, column="d", op="max", exclusive=True, initial="2019-12-31")["d_max"].to_pylist() == [
+        datetime.date(2019, 12, 31),
+        None,
+        day,
+    ]
     assert items(scan(plain, table, column="t", op="min", exclusive=True)["t_min"]) == [86_399, 60, 5]
     assert items(scan(plain, table, column="t", op="max", initial="00:01:01")["t_max"]) == [61, 61, 70]
     assert scan(plain, table, column="span")["span_sum"].equals(pa.chunked_array([[1, 3, None]], pa.duration("s")))

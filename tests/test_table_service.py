@@ -18,7 +18,11 @@ from tests.support.server import load, npy, npz, problem, read_response, wait_fo
 from tests.support.tables import arrows, parquet, read
 
 MIB = 1 << 20
-ROWS = [{"k": 2, "name": "b,\n", "x": 0.5}, {"k": 2**62 + 1, "name": "007", "x": -1.25}, {"k": -3, "name": "é", "x": 2.0}]
+ROWS = [
+    {"k": 2, "name": "b,\n", "x": 0.5},
+    {"k": 2**62 + 1, "name": "007", "x": -1.25},
+    {"k": -3, "name": "é", "x": 2.0},
+]
 TABLE = pa.Table.from_pylist(ROWS)
 RECORDS = np.array([tuple(row.values()) for row in ROWS], [("k", ">i8"), ("name", "U3"), ("x", "f4")])
 
@@ -62,7 +66,7 @@ def rows_of(response, format):
     return found if isinstance(found, list) else pa.table({name: list(found[name]) for name in ROWS[0]}).to_pylist()
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.product(BODIES, BODIES))
+@pytest.mark.parametrize(("source", "target"), list(itertools.product(BODIES, BODIES)))
 def test_any_format_to_any_other(plain, source, target):
     response = plain.post("sort", BODIES[source], {"content-type": MEDIA_TYPES[source]}, by="k", format=target)
     assert rows_of(response, target) == [ROWS[2], ROWS[0], ROWS[1]]
@@ -75,13 +79,21 @@ def test_the_content_is_recognised_and_the_answer_keeps_its_format(plain, format
         assert response.text == "k\tname\tx\r\n4611686018427387905\t007\t-1.25\r\n"
     else:
         assert rows_of(response, format) == [ROWS[1]]
-    assert plain.post("scan", BODIES[format], {"accept": "application/x-ndjson"}, column="x", columns="k").text.splitlines()[1] == '{"k":4611686018427387905,"x_sum":-0.75}'
+    assert (
+        plain.post(
+            "scan", BODIES[format], {"accept": "application/x-ndjson"}, column="x", columns="k"
+        ).text.splitlines()[1]
+        == '{"k":4611686018427387905,"x_sum":-0.75}'
+    )
 
 
 def test_arrays_as_tables_and_one_column_as_an_array(plain):
     x = np.array([3, 1, 2], ">i2")
     assert plain.post("scan", x, format="csv").text.split() == ["values", "3", "4", "6"]
-    assert read(plain.post("sort", x, output="both", format="parquet")).to_pydict() == {"values": [1, 2, 3], "indices": [1, 2, 0]}
+    assert read(plain.post("sort", x, output="both", format="parquet")).to_pydict() == {
+        "values": [1, 2, 3],
+        "indices": [1, 2, 0],
+    }
     assert read(plain.post("sort", '["b",null,"a"]', format="arrows")).to_pydict() == {"values": ["a", "b", None]}
     problem(plain.post("sort", x.reshape(3, 1), format="csv"), 422, "invalid_option")
     assert plain.post("sort", "10\n9\n-1\n").text == "-1\n9\n10\n"
@@ -92,12 +104,18 @@ def test_arrays_as_tables_and_one_column_as_an_array(plain):
 
 def test_csv_keeps_its_cells_and_its_dialect(plain):
     text = 'Umsatz 2020\r\nKürzel;Betrag\r\n0420;1.234,50\r\n"a;b";-0,5\r\n=1+1;\r\n'.encode("cp1252")
-    assert plain.post("sort", text, by="Betrag").content == 'Umsatz 2020\r\nKürzel;Betrag\r\n"a;b";-0,5\r\n0420;1.234,50\r\n=1+1;\r\n'.encode("cp1252")
-    assert plain.post("scan", text, column="Betrag", escape_formulas=True).content.endswith(b"-0,5;1234,0\r\n'=1+1;;\r\n")
+    assert plain.post(
+        "sort", text, by="Betrag"
+    ).content == 'Umsatz 2020\r\nKürzel;Betrag\r\n"a;b";-0,5\r\n0420;1.234,50\r\n=1+1;\r\n'.encode("cp1252")
+    assert plain.post("scan", text, column="Betrag", escape_formulas=True).content.endswith(
+        b"-0,5;1234,0\r\n'=1+1;;\r\n"
+    )
     assert "types=" in problem(plain.post("sort", "n\n10\n9\nten\n"), 422, "ambiguous_input")["detail"]
     assert plain.post("sort", "n\n10\n9\nten\n", types="n:string", order="desc").text == "n\nten\n9\n10\n"
     assert "date_format" in problem(plain.post("sort", "d\n01/02/2024\n02/01/2024\n"), 422, "ambiguous_input")["detail"]
-    assert plain.post("sort", "d\n01/02/2024\n02/01/2024\n", date_format="%d/%m/%Y").text == "d\n02/01/2024\n01/02/2024\n"
+    assert (
+        plain.post("sort", "d\n01/02/2024\n02/01/2024\n", date_format="%d/%m/%Y").text == "d\n02/01/2024\n01/02/2024\n"
+    )
 
 
 def large_table(count):
@@ -110,7 +128,12 @@ def test_files_datasets_and_plans(start, tmp_path):
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=30_000)
     plan = server.plan("sort", path="in.parquet", by="k")
     summary = server.post("sort", None, path="in.parquet", out_path="out.parquet", by="k").json()
-    assert summary == {"path": "out.parquet", "bytes": (tmp_path / "out.parquet").stat().st_size, "format": "parquet", "shape": [100_000]}
+    assert summary == {
+        "path": "out.parquet",
+        "bytes": (tmp_path / "out.parquet").stat().st_size,
+        "format": "parquet",
+        "shape": [100_000],
+    }
     assert pq.read_table(tmp_path / "out.parquet").equals(table.sort_by("k"))
     memory = server.status()["memory"]
     assert plan["fits"] and plan["max_items"] > 100_000
@@ -120,8 +143,13 @@ def test_files_datasets_and_plans(start, tmp_path):
     for durable in (False, True):
         id = server.http.post("/v1/datasets", content=arrows(table), params={"durable": durable}).json()["id"]
         assert server.plan("scan", dataset=id, column="k", group_by="text")["fits"]
-        stored = server.post("sort", None, dataset=id, by="text", limit=2, store=True, durable=durable, format="csv").json()
-        assert server.http.get(f"/v1/datasets/{stored['id']}/data").text.splitlines()[1:] == ["0,0,a rather long text 0", "1,1,a rather long text 1"]
+        stored = server.post(
+            "sort", None, dataset=id, by="text", limit=2, store=True, durable=durable, format="csv"
+        ).json()
+        assert server.http.get(f"/v1/datasets/{stored['id']}/data").text.splitlines()[1:] == [
+            "0,0,a rather long text 0",
+            "1,1,a rather long text 1",
+        ]
 
 
 def test_a_table_spills_past_the_device(start, backend):
@@ -133,7 +161,10 @@ def test_a_table_spills_past_the_device(start, backend):
     assert response.headers["sortyard-algorithm"] == "pieces"
     assert read(response).equals(table.sort_by([("g", "ascending"), ("k", "ascending")]))
     sums = read(server.post("scan", arrows(table), column="k", group_by="g", spill=True))
-    assert sums.filter(pa.compute.field("g") == 7)["k_sum"].to_pylist() == np.cumsum([k for k in table["k"].to_pylist() if k % 1000 == 7]).tolist()
+    assert (
+        sums.filter(pa.compute.field("g") == 7)["k_sum"].to_pylist()
+        == np.cumsum([k for k in table["k"].to_pylist() if k % 1000 == 7]).tolist()
+    )
     server.wait_idle()
 
 
@@ -151,7 +182,9 @@ def bombs():
     zeros, long = pa.table({"k": np.zeros(30_000_000, "i8")}), "x" * MIB
     repeated = pa.DictionaryArray.from_arrays(np.zeros(5000, "i4"), [long])
     view = pa.array([long], pa.string_view())
-    views = pa.Array.from_buffers(view.type, 5000, [None, pa.py_buffer(view.buffers()[1].to_pybytes()[:16] * 5000), view.buffers()[2]])
+    views = pa.Array.from_buffers(
+        view.type, 5000, [None, pa.py_buffer(view.buffers()[1].to_pybytes()[:16] * 5000), view.buffers()[2]]
+    )
     yield parquet(zeros, compression="zstd"), {}
     yield arrows(zeros, compression="zstd"), {}
     yield parquet(pa.table({"k": repeated}), store_schema=False), {}
@@ -198,7 +231,9 @@ def test_a_job_that_ends_early_gives_everything_back(start, ending):
             connection.close()
             server.wait_idle()
         else:
-            os.kill(*(helper.pid, signal.SIGSEGV) if ending == "helper crashed" else (server.worker_pid(), signal.SIGKILL))
+            os.kill(
+                *(helper.pid, signal.SIGSEGV) if ending == "helper crashed" else (server.worker_pid(), signal.SIGKILL)
+            )
         server.disarm("busy")
         if ending != "disconnect":
             assert read_response(connection).status_code == (400 if ending == "helper crashed" else 200)

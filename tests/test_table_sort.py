@@ -56,11 +56,22 @@ def test_several_keys_groups_limits_and_slices(server, chosen, count, draws):
     assert sort(server, table, output="indices", **options).to_pydict() == {"index": expected[::step]}
 
 
-@pytest.mark.parametrize("encode", [arrows, lambda t: arrows(t, 100), lambda t: arrows(t, 3000, compression="zstd"), lambda t: parquet(t, row_group_size=5000)])
+@pytest.mark.parametrize(
+    "encode",
+    [
+        arrows,
+        lambda t: arrows(t, 100),
+        lambda t: arrows(t, 3000, compression="zstd"),
+        lambda t: parquet(t, row_group_size=5000),
+    ],
+)
 def test_columns_that_the_worker_moves(server, encode):
     count = 20_000
     carried = ["f2", "i4", "timestamp", "short text", "fixed binary", "decimal128(38, 3)", "text", "bool", "list"]
-    table = pa.table({"k": column("short text", count), "n": column("f8", count)} | {f"{at}": column(kind, count, at) for at, kind in enumerate(carried)})
+    table = pa.table(
+        {"k": column("short text", count), "n": column("f8", count)}
+        | {f"{at}": column(kind, count, at) for at, kind in enumerate(carried)}
+    )
     got = read(server.post("sort", encode(table), by=["k", "n"], order=["desc", "asc"]))
     assert_rows(got.cast(table.schema), table, argsort([items(table["k"]), items(table["n"])], [0]))
 
@@ -103,19 +114,37 @@ def test_by_magnitude_bits_and_in_place(server):
 @pytest.mark.parametrize("kind", ["f8", "bool", "text", "decimal128(38, 3)"])
 def test_within_lists(server, make_type, kind):
     values, type = items(column(kind, 200, nulls=True)), make_type(column(kind, 0).type)
-    rows = [None if at % 7 == 3 else values[5 * at :][: 5 if pa.types.is_fixed_size_list(type) else at % 6] for at in range(40)]
+    rows = [
+        None if at % 7 == 3 else values[5 * at :][: 5 if pa.types.is_fixed_size_list(type) else at % 6]
+        for at in range(40)
+    ]
     table = pa.table({"id": range(40), "l": pa.array(rows, type)}).slice(1)
     orders = [row and argsort([row], [0])[:3] for row in rows[1:]]
     got = sort(server, table, 16, within="l", order="desc", limit=3)
-    assert repr(got.to_pydict()) == repr({"id": list(range(1, 40)), "l": [row and [row[at] for at in order] for row, order in zip(rows[1:], orders, strict=True)]})
-    assert sort(server, table, within="l", order="desc", limit=3, output="indices", slice="::-1")["index"].to_pylist() == orders[::-1]
+    assert repr(got.to_pydict()) == repr(
+        {
+            "id": list(range(1, 40)),
+            "l": [row and [row[at] for at in order] for row, order in zip(rows[1:], orders, strict=True)],
+        }
+    )
+    assert (
+        sort(server, table, within="l", order="desc", limit=3, output="indices", slice="::-1")["index"].to_pylist()
+        == orders[::-1]
+    )
     assert sort(server, table, within="l").schema == table.schema
 
 
 def test_run_end_columns_and_changing_dictionaries(plain):
     count = 40_000
     runs = pa.chunked_array([pc.run_end_encode(pa.array(np.arange(count // 2) // 7 % 5), run_end_type="int16")] * 2)
-    words = pa.chunked_array([pa.array([f"{half}{n % 100}" for n in range(count // 2)]).dictionary_encode().cast(pa.dictionary("int8", "string")) for half in "ba"])
+    words = pa.chunked_array(
+        [
+            pa.array([f"{half}{n % 100}" for n in range(count // 2)])
+            .dictionary_encode()
+            .cast(pa.dictionary("int8", "string"))
+            for half in "ba"
+        ]
+    )
     table = pa.table({"runs": runs, "words": words})
     got = sort(plain, table, by=["runs", "words"])
     assert got["runs"].type == runs.type and pa.types.is_dictionary(got["words"].type)

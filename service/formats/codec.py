@@ -37,7 +37,7 @@ def reading_bytes(format: Format, body: memoryview) -> int:
 
 
 def open_reader(format: Format, body: memoryview, dtype: str | None, offsets: str | None) -> Reader:
-    return JsonReader(body, dtype) if format == "json" else npz.NpzReader(body, offsets)
+    return JsonReader(body, dtype) if format == "json" else npz.NpzReader(body, offsets or "")
 
 
 def size_bound(format: Format, schema: Schema) -> int:

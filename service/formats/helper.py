@@ -121,7 +121,9 @@ class _Helper:
         if isinstance(request, Encode):
             return Done(codec.encode(request.job, self._arena))
         body = request.body
-        self._reader = codec.open_reader(body.format, self._arena[body.start : body.stop], request.dtype, request.offsets)
+        self._reader = codec.open_reader(
+            body.format, self._arena[body.start : body.stop], request.dtype, request.offsets
+        )
         return Done(schema=self._reader.schema)
 
     @cached_property

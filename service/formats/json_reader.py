@@ -8,9 +8,9 @@ import numpy as np
 
 from gpu.memory.units import MIB
 from service.errors import Problem, quote
-from service.formats.json_values import Typed, to_column
+from service.formats.json_values import to_column
 from service.formats.ragged import boundaries
-from service.formats.schema import MAX_COLUMNS, MAX_RANK, Ragged, Schema
+from service.formats.schema import MAX_RANK, Ragged, Schema
 
 MAX_BYTES = 256 * MIB
 
@@ -80,5 +80,3 @@ def _flatten(items: list[Any]) -> tuple[tuple[int, ...], list[Any], list[int]]:
             return (len(items),), items, lengths
         shape.append(lengths[0])
     return tuple(shape), items, []
-
-

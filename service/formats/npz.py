@@ -72,14 +72,16 @@ class Archive:
 
 
 class NpzReader:
+    """Of ragged rows."""
+
     @staticmethod
     def working_bytes(body: memoryview) -> int:
         return 8 * MIB
 
-    def __init__(self, body: memoryview, offsets: str | None) -> None:
+    def __init__(self, body: memoryview, offsets: str) -> None:
         self._archive = Archive(body)
         arrays = {name: self._describe(name) for name in self._archive.names}
-        self.schema = _table(arrays) if offsets is None else _ragged(arrays, offsets)
+        self.schema = _ragged(arrays, offsets)
 
     def _describe(self, name: str) -> Schema:
         header = self._archive.header(name)
@@ -113,18 +115,6 @@ class NpzReader:
                 f"{quote(ragged.name)} must run from 0 to {self.schema.count:,}, the number of items, and never fall."
             )
             raise Problem("malformed_input", detail)
-
-
-def _table(arrays: dict[str, Schema]) -> Schema:
-    shapes = {array.shape for array in arrays.values()}
-    if len(shapes) > 1 or len(min(shapes)) != 1:
-        found = quote({name: array.shape for name, array in arrays.items()})
-        raise Problem(
-            "unsupported_type",
-            f"A table's columns must be flat and of one length, not {found}. For ragged rows, give offsets.",
-        )
-    columns = tuple(Column(name, array.columns[0].dtype) for name, array in arrays.items())
-    return Schema("table", shapes.pop(), columns)
 
 
 def _ragged(arrays: dict[str, Schema], name: str) -> Schema:

@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
 from service.body import Body
+from service.demand import Demand
 from service.endpoints import Endpoints
 from service.errors import Problem
 from service.gate import Endpoint
@@ -13,7 +14,6 @@ from service.openapi import DATA, describe
 from service.options import Options, ScanOptions, SortOptions, parse_query
 from service.pipeline import run_request
 from service.runtime import Runtime
-from service.demand import Demand
 from service.table_job import TableJob
 from service.work import prepare
 

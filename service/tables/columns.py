@@ -45,5 +45,3 @@ def roles(question: Question, schema: pa.Schema) -> Roles:
 
 def scan_name(name: str, job: Scanning) -> str:
     return f"{name.strip()}_{job.op}"
-
-

@@ -21,7 +21,9 @@ _LIMB = np.dtype("<u2")
 _LIMB_BITS = 16
 
 
-def scan(scanner: Scanner, name: str, column: pa.ChunkedArray, nulls: Placed | None) -> tuple[pa.DataType, NDArray[Any]]:
+def scan(
+    scanner: Scanner, name: str, column: pa.ChunkedArray, nulls: Placed | None
+) -> tuple[pa.DataType, NDArray[Any]]:
     type = column.type
     if scanner.job.op != "sum":
         return type, _extremes(scanner, name, column, nulls)
@@ -49,7 +51,9 @@ def _limb(at: int, dtype: str, decimals: pa.Array) -> NDArray[Any]:
     return _limbs(layouts.items_of(decimals))[:, at].view(dtype)
 
 
-def _sums(scanner: Scanner, name: str, column: pa.ChunkedArray, nulls: Placed | None, type: pa.DataType) -> NDArray[Any]:
+def _sums(
+    scanner: Scanner, name: str, column: pa.ChunkedArray, nulls: Placed | None, type: pa.DataType
+) -> NDArray[Any]:
     context, count = scanner.context, len(column)
     initial = _initial(scanner.job.initial or "0", type)
     sums = context.regions.column(f"V{type.byte_width}", count).items
@@ -71,7 +75,9 @@ def _sums(scanner: Scanner, name: str, column: pa.ChunkedArray, nulls: Placed | 
     too_large = (carry != limbs[:, -1].view("<i2")) | _beyond(sums, 10**type.precision - 1)
     if (rows := np.flatnonzero(too_large & ~nulls.items if nulls else too_large)).size:
         row = int(rows[-1 if scanner.job.reverse else 0])
-        detail = f"The sum of {quote(name)} at index {row} has over {type.precision} digits. Send a wider type, or floats."
+        detail = (
+            f"The sum of {quote(name)} at index {row} has over {type.precision} digits. Send a wider type, or floats."
+        )
         raise Problem("overflow", detail, index=row)
     return sums
 
@@ -92,11 +98,15 @@ def _extremes(scanner: Scanner, name: str, column: pa.ChunkedArray, nulls: Place
     """The starting value is ranked with the items, as one more."""
     context, job, type, count = scanner.context, scanner.job, column.type, len(column)
     start = _initial(job.initial, type) if job.initial else (10**type.precision - 1) * (1 if job.op == "min" else -1)
-    extra = layouts.array_of(type, np.frombuffer(start.to_bytes(type.byte_width, "little", signed=True), f"V{type.byte_width}"))
+    extra = layouts.array_of(
+        type, np.frombuffer(start.to_bytes(type.byte_width, "little", signed=True), f"V{type.byte_width}")
+    )
     dtype = layouts.fixed_dtype(type) or ""
     values = context.filled(dtype, pa.chunked_array([*column.chunks, extra], type), layouts.items_of)
     keys = tuple(SortKey(0, field=field) for field in decimal_fields(type))
-    ordered, order = context.compute(Sort(columns=(dtype,), shape=(count + 1,), keys=keys, returned=(0,), indices=True), [values])
+    ordered, order = context.compute(
+        Sort(columns=(dtype,), shape=(count + 1,), keys=keys, returned=(0,), indices=True), [values]
+    )
     ranks = context.regions.column(INDEX, count)
     with context.heap.using(16 * (count + 1)):
         all_ranks = np.empty(count + 1, np.int64)

@@ -39,4 +39,6 @@ def unified(column: pa.ChunkedArray) -> pa.ChunkedArray:
     codes, values = codes.cast(type.index_type if fits else pa.int64()), layouts.converted(values, type.value_type)
     starts = np.cumsum([0, *(len(chunk.dictionary) for chunk in column.chunks)]).tolist()
     indices = (pc.take(codes.slice(start), chunk.indices) for start, chunk in zip(starts, column.chunks, strict=False))
-    return pa.chunked_array([pa.DictionaryArray.from_arrays(some, values, ordered=type.ordered, safe=False) for some in indices])
+    return pa.chunked_array(
+        [pa.DictionaryArray.from_arrays(some, values, ordered=type.ordered, safe=False) for some in indices]
+    )

@@ -14,18 +14,21 @@ from service.tables.sorting import WIDEST_CARRIED
 _ROUNDS_BYTES = 96
 
 
-def estimate(reader: Reader, roles: Roles, question: Question, budget: int, is_view: bool) -> Expect:
-    """If the reader's cells are a view, they take no memory of their own."""
+def estimate(reader: Reader, roles: Roles, question: Question, budget: int) -> Expect:
     rows, cells = reader.rows, reader.cell_bytes(roles.needed)
     fields = [reader.schema.field(at) for at in roles.groups + roles.computed]
     if question.within is not None:
         rows = max(rows, reader.cell_bytes(roles.computed) // _item_bytes(fields[0].type))
     task = _largest_task(reader, roles, question, rows)
-    answer = reader.cell_bytes(roles.returned) * 9 // 8 + 16 * rows * (not isinstance(question.job, Ordering) or not roles.returned)
+    answer = reader.cell_bytes(roles.returned) * 9 // 8 + 16 * rows * (
+        not isinstance(question.job, Ordering) or not roles.returned
+    )
     moved = (task.input_bytes + task.output_bytes) * (1 if isinstance(question.job, Ordering) else 2) if task else 0
     has_rounds = any(not layouts.fixed_dtype(f.type) or pa.types.is_decimal(f.type) for f in fields)
     heap = min(budget // 4, 2 * MIB + 8 * cells) + rows * (_ROUNDS_BYTES * has_rounds + 16 * bool(roles.groups))
-    own = 0 if is_view else cells
+    # Runs and views are expanded, to at least a byte a row.
+    types = [reader.schema.field(at).type for at in roles.needed]
+    own = cells * (not reader.is_view) + reader.rows * sum(layouts.takeable(type) != type for type in types)
     return Expect(task, reader.rows, own + moved + answer, heap, own)
 
 
@@ -50,4 +53,6 @@ def _largest_task(reader: Reader, roles: Roles, question: Question, rows: int) -
         dtype = text_keys.KEY_TYPE if layouts.is_bytes(type) else layouts.fixed_dtype(type) or ""
         columns += [dtype] * (bool(dtype) and width(dtype) <= WIDEST_CARRIED)
     returned = tuple(range(len(keys), len(columns)))
-    return Sort(columns=tuple(columns), shape=(rows,), ragged_rows=ragged, keys=tuple(keys), returned=returned, indices=True)
+    return Sort(
+        columns=tuple(columns), shape=(rows,), ragged_rows=ragged, keys=tuple(keys), returned=returned, indices=True
+    )

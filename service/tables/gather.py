@@ -68,7 +68,9 @@ def in_one_piece(column: pa.ChunkedArray, start: int, stop: int) -> pa.Array:
 
 
 class Answer:
-    def __init__(self, context: Context, schema: pa.Schema, parts: list[Part], order: NDArray[np.int64] | None, rows: int) -> None:
+    def __init__(
+        self, context: Context, schema: pa.Schema, parts: list[Part], order: NDArray[np.int64] | None, rows: int
+    ) -> None:
         """`order` is the rows to take of the parts that are not in order."""
         self._context = context
         self._parts = [part._replace(is_in_order=True) for part in parts] if order is None else parts
@@ -76,9 +78,15 @@ class Answer:
         self.schema = schema
         self.rows = rows
 
-    @property
-    def cell_bytes(self) -> int:
-        return sum(part.data.nbytes * self.rows // max(1, len(part.data)) for part in self._parts)
+    def size(self, decoded: bool) -> int:
+        """About how large its cells are, with their dictionaries or `decoded` from them."""
+        if decoded:
+            return sum(self._spread(part.data, decoded)[0] for part in self._parts) * self.rows
+        return sum(map(self._share, (part.data for part in self._parts)))
+
+    def _share(self, column: pa.ChunkedArray) -> int:
+        dictionary = column.chunk(0).dictionary.nbytes if pa.types.is_dictionary(column.type) and len(column) else 0
+        return int(sum(indices_of(c).nbytes for c in column.chunks) * self.rows // max(1, len(column)) + dictionary)
 
     def map(
         self,
@@ -91,19 +99,23 @@ class Answer:
         parts = self._parts if columns is None else [self._parts[at] for at in columns]
         schema = self.schema if columns is None else pa.schema([self.schema.field(at) for at in columns])
         batch_bytes = min(batch_bytes, self._context.heap.budget // _BATCHES_IN_BUDGET)
-        cuts, largest = self._cuts(parts, batch_bytes)
+        cuts, largest = self._cuts(parts, batch_bytes, decoded=growth > 0)
 
         def one(span: tuple[int, int]) -> T:
             picker = None if self._order is None else Picker(self._order[span[0] : span[1]])
-            arrays = (picker.take(p.data) if picker and not p.is_in_order else in_one_piece(p.data, *span) for p in parts)
-            return encode(pa.record_batch([p.restore(a, p.field.type) for p, a in zip(parts, arrays, strict=True)], schema))
+            arrays = (
+                picker.take(p.data) if picker and not p.is_in_order else in_one_piece(p.data, *span) for p in parts
+            )
+            return encode(
+                pa.record_batch([p.restore(a, p.field.type) for p, a in zip(parts, arrays, strict=True)], schema)
+            )
 
         most_rows = int(np.diff(cuts).max(initial=0))
         return self._context.heap.map(one, pairwise(cuts), (3 + growth) * largest + _INDEXING_BYTES_PER_ROW * most_rows)
 
-    def _cuts(self, parts: list[Part], batch_bytes: int) -> tuple[list[int], int]:
+    def _cuts(self, parts: list[Part], batch_bytes: int, decoded: bool) -> tuple[list[int], int]:
         """Where the batches start and end, and the size of the largest."""
-        spreads = [self._spread(part.data) for part in parts]
+        spreads = [self._spread(part.data, decoded) for part in parts]
         mean, longest = (max(1, sum(column)) for column in zip(*spreads, strict=True))
         rows = max(1, min(batch_bytes // mean, *(layouts.most_rows(part.field.type) for part in parts)))
         if longest <= _EVEN_ENOUGH * mean or self.rows * longest <= batch_bytes:
@@ -113,7 +125,9 @@ class Answer:
             ends = np.full(self.rows, even, np.int64)
             for part, (usual, most) in zip(parts, spreads, strict=True):
                 if usual < most:
-                    sizes = np.concatenate([np.broadcast_to(layouts.row_bytes(c), len(c)) for c in part.data.chunks])
+                    sizes = np.concatenate(
+                        [np.broadcast_to(layouts.row_bytes(c, decoded), len(c)) for c in part.data.chunks]
+                    )
                     ends += sizes if part.is_in_order else sizes[self._order]
             np.cumsum(ends, out=ends)
             cuts, largest = [0], 0
@@ -123,13 +137,15 @@ class Answer:
                 largest = max(largest, int(ends[cuts[-1] - 1]) - before)
         return cuts, largest
 
-    def _spread(self, column: pa.ChunkedArray) -> tuple[int, int]:
+    def _spread(self, column: pa.ChunkedArray, decoded: bool) -> tuple[int, int]:
         """The mean size of a column's rows, and the largest."""
         if layouts.fixed_dtype(column.type):
             return column.type.byte_width, column.type.byte_width
 
         def measure(start: int, stop: int) -> list[tuple[int, int]]:
-            sizes = (np.broadcast_to(layouts.row_bytes(c), len(c)) for c in column[start:stop].chunks if len(c))
+            sizes = (
+                np.broadcast_to(layouts.row_bytes(c, decoded), len(c)) for c in column[start:stop].chunks if len(c)
+            )
             return [(int(some.sum()), int(some.max())) for some in sizes]
 
         found = [pair for part in self._context.in_parts(measure, len(column), 32) for pair in part]

@@ -43,4 +43,6 @@ def group_edges(context: Context, columns: list[NDArray[Any]]) -> NDArray[np.int
 def heads(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     """The positions of the first `lengths` items from each of `starts`."""
     ends = np.cumsum(lengths)
-    return np.arange(ends[-1] if ends.size else 0) + np.repeat(starts - (ends - lengths), lengths)
+    positions = np.repeat(starts - (ends - lengths), lengths)
+    positions += np.arange(positions.size)
+    return positions

@@ -25,24 +25,27 @@ from service.tables.table import Table
 _ANSWER_MARGIN = 16 << 10
 
 
-def run_job(job: m.TableJob, data: pa.Buffer, context: Context, pool: ThreadPoolExecutor, file: int | None) -> m.Answered:
+def run_job(
+    job: m.TableJob, data: pa.Buffer, context: Context, pool: ThreadPoolExecutor, file: int | None
+) -> m.Answered:
     format: Format = registry.json_kind(data) if job.format == "json or jsonl" else job.format
     answer_format = job.answer_format or format
     registry.check_text_options(job.text, format, answer_format)
     reader = registry.READERS[format](data, format, job.text, context.heap)
     roles = columns.roles(job.question, reader.schema)
-    context.ask(estimate(reader, roles, job.question, job.budget, is_view=reader.is_view))
+    context.ask(estimate(reader, roles, job.question, job.budget))
 
     keeps_cells = answer_format in reader.own_formats
     table = Table(context, reader, data, roles.needed, keeps_cells)
     parts, order, rows = _outcome(table, roles, job.question)
     if order is not None:
-        parts = [part if part.is_in_order else part._replace(data=table.store.in_few_chunks(part.data)) for part in parts]
+        parts = [
+            part if part.is_in_order else part._replace(data=table.store.in_few_chunks(part.data)) for part in parts
+        ]
     schema = pa.schema([part.field for part in parts], reader.schema.metadata)
-    keeps_rows = order is None and not any(part.is_in_order for part in parts)
-    answer = Answer(context, without_order_claims(schema, keeps_rows), parts, order, rows)
+    answer = Answer(context, without_order_claims(schema), parts, order, rows)
 
-    expected = answer.cell_bytes * 33 // 32 + _ANSWER_MARGIN
+    expected = answer.size(decoded=answer_format not in ("arrow", "arrows", "parquet")) * 33 // 32 + _ANSWER_MARGIN
     sink = RegionSink(context, pool, expected) if file is None else FileSink(context, pool, expected, file)
     try:
         if keeps_cells:

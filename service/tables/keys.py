@@ -28,7 +28,9 @@ class Key(NamedTuple):
         if self.nulls:
             yield SortKey(position_in(columns, self.nulls), descending=model.nulls_first)
         for field in self.fields:
-            yield SortKey(position_in(columns, self.values), model.descending, False, model.by_magnitude, model.bits, field)
+            yield SortKey(
+                position_in(columns, self.values), model.descending, False, model.by_magnitude, model.bits, field
+            )
 
 
 def position_in(columns: list[Placed], column: Placed) -> int:

@@ -100,13 +100,16 @@ def most_rows(type: pa.DataType) -> int:
     return 2 ** (type.run_end_type.bit_width - 1) - 1 if types.is_run_end_encoded(type) else 2**31 - 1
 
 
-def row_bytes(array: pa.Array) -> NDArray[np.int64] | int:
-    """About how much each row takes once it is takeable: one number, if that is the same for all."""
+def row_bytes(array: pa.Array, decoded: bool = False) -> NDArray[np.int64] | int:
+    """About how much each row takes once it is takeable, and `decoded` from any dictionary.
+
+    It is one number if that is the same for all.
+    """
     type = array.type
     if not len(array):
         return 0
     if isinstance(array, pa.ExtensionArray):
-        return row_bytes(array.storage)
+        return row_bytes(array.storage, decoded)
     if is_bytes(type):
         return 8 + items_of(pc.binary_length(array).fill_null(0)).astype(np.int64)
     if types.is_string_view(type) or types.is_binary_view(type):
@@ -114,14 +117,17 @@ def row_bytes(array: pa.Array) -> NDArray[np.int64] | int:
         return 8 + np.where(nulls_of(array), 0, lengths).astype(np.int64)
     if types.is_run_end_encoded(type):
         runs = np.searchsorted(items_of(array.run_ends), np.arange(array.offset, array.offset + len(array)), "right")
-        return np.broadcast_to(row_bytes(array.values), len(array.values))[runs]
+        return np.broadcast_to(row_bytes(array.values, decoded), len(array.values))[runs]
     if types.is_struct(type):
-        return sum((row_bytes(array.field(at)) for at in range(type.num_fields)), start=1)
+        return sum((row_bytes(array.field(at), decoded) for at in range(type.num_fields)), start=1)
     if types.is_list(type) or types.is_large_list(type) or types.is_map(type):
         edges = items_of(array.offsets).astype(np.int64)
-        sizes = row_bytes(array.values.slice(edges[0], edges[-1] - edges[0]))
+        sizes = row_bytes(array.values.slice(edges[0], edges[-1] - edges[0]), decoded)
         ends = edges * sizes if isinstance(sizes, int) else np.r_[0, np.cumsum(sizes)][edges - edges[0]]
         return 8 + np.diff(ends)
+    if types.is_dictionary(type) and decoded and len(array.dictionary):
+        sizes = np.broadcast_to(row_bytes(array.dictionary, decoded), len(array.dictionary))
+        return np.take(sizes, items_of(array.indices.fill_null(0)).astype(np.int64))
     if types.is_dictionary(type):
         return int(type.index_type.byte_width)
     return 1 + int(array.nbytes) // len(array)

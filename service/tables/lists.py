@@ -43,7 +43,9 @@ class Lists:
         keys = tuple(key.sort_keys(columns, model))
         types, shape = tuple(column.dtype for column in columns), (len(self._items),)
         task = Sort(columns=types, shape=shape, ragged_rows=self._lengths.size, keys=keys, returned=(), indices=True)
-        [found] = context.compute(in_place(task, job.stable) if job.algorithm == "quick" else task, columns, self._edges)
+        [found] = context.compute(
+            in_place(task, job.stable) if job.algorithm == "quick" else task, columns, self._edges
+        )
         context.regions.release(columns)
         order, items = found.items, self._table.store.in_few_chunks(self._items)
 
@@ -62,7 +64,10 @@ class Lists:
         return self._rebuilt(lambda positions, _: totals.take(positions), totals.type, None)
 
     def _rebuilt(
-        self, items: Callable[[NDArray[np.int64], NDArray[np.int64]], pa.Array], item_type: pa.DataType, limit: int | None
+        self,
+        items: Callable[[NDArray[np.int64], NDArray[np.int64]], pa.Array],
+        item_type: pa.DataType,
+        limit: int | None,
     ) -> pa.ChunkedArray:
         """`items` gives those at some flat positions, of lists that start at others."""
         context, old = self._context, self._column.type
@@ -89,5 +94,7 @@ class Lists:
         by_items = self._edges.searchsorted(np.arange(0, self._edges[-1], step))
         cuts = np.unique(np.r_[by_items, np.arange(0, rows, step), rows]).tolist()
         spans = list(pairwise(cuts))
-        sizes = (3 * self._column[a:b].nbytes + 96 * int(self._edges[b] - self._edges[a]) + 64 * (b - a) for a, b in spans)
+        sizes = (
+            3 * self._column[a:b].nbytes + 96 * int(self._edges[b] - self._edges[a]) + 64 * (b - a) for a, b in spans
+        )
         return spans, max(sizes, default=0)

@@ -1,4 +1,4 @@
-"""Memory for a table's large arrays: leased from the arena, where the worker can reach it, or mapped from scratch files."""
+"""Memory for a table's large arrays, which the worker can reach: leased from the arena, or mapped from scratch."""
 
 import mmap
 import os

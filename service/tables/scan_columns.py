@@ -34,7 +34,7 @@ def scan_column(scanner: Scanner, name: str, column: pa.ChunkedArray) -> pa.Arra
         items = scanner.scan(name, values, nulls, out.str, initial).items
         context.regions.release([values])
     context.heap.keep(len(column) // 2)
-    result = layouts.array_of(answer_type, items, nulls and nulls.items)
+    result = layouts.array_of(answer_type, items, nulls.items if nulls else None)
     context.regions.release([nulls])
     return result
 

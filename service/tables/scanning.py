@@ -1,15 +1,10 @@
 """A table's scans. Groups are sorted together, scanned as ragged rows, and sorted back, all by the worker."""
 
-from typing import Any
-
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpu.tasks import INDEX, Scan, Sort, SortKey
-from service.errors import Problem, overflowed, quote
-from service.scan_rules import initial_bits, result_type
-from service.tables import layouts
+from service.errors import Problem, overflowed
 from service.tables.context import Context
 from service.tables.groups import group_edges
 from service.tables.keys import Key, position_in

@@ -3,14 +3,12 @@
 import mmap
 import os
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pyarrow as pa
 
 from gpu.memory.units import MIB
-from service.errors import Problem
 from service.formats import own_memory
 from service.tables import messages as m
 from service.tables.context import Context
@@ -34,6 +32,7 @@ class Sessions:
         with ExitStack() as stack:
             for descriptor in files:
                 stack.callback(os.close, descriptor)
+            data: mmap.mmap | bytes | memoryview
             if job.offset is None:
                 data = mmap.mmap(files[0], job.size, access=mmap.ACCESS_READ) if job.size else b""
             else:

@@ -48,7 +48,10 @@ def ordered_key(context: Context, name: str, column: pa.ChunkedArray, job: Order
 def sort_table(table: Table, roles: Roles, question: Question, job: Ordering) -> Outcome:
     context, columns = table.context, list[Placed]()
     keys = [(make_key(context, table.field(at).name, table.values(at)), SortKey(0)) for at in roles.groups]
-    keys += [ordered_key(context, table.field(at).name, table.values(at), job, place) for place, at in enumerate(roles.computed)]
+    keys += [
+        ordered_key(context, table.field(at).name, table.values(at), job, place)
+        for place, at in enumerate(roles.computed)
+    ]
     sort_keys = tuple(part for key, model in keys for part in key.sort_keys(columns, model))
     parts = [table.part(at) for at in roles.returned]
     task = Sort(columns=(), shape=(table.rows,), keys=sort_keys, returned=())
@@ -87,7 +90,9 @@ def index_part(positions: NDArray[np.int64]) -> Part:
     return Part(pa.field("index", pa.int64()), pa.chunked_array([layouts.array_of(pa.int64(), positions)]), True)
 
 
-def _carried(context: Context, parts: list[Part], keys: dict[int, Key], task: Sort, is_quick: bool) -> dict[int, Placed]:
+def _carried(
+    context: Context, parts: list[Part], keys: dict[int, Key], task: Sort, is_quick: bool
+) -> dict[int, Placed]:
     """The parts that the worker will move. The quicksort can move only one besides its key."""
     is_whole = task.result_count >= max(_FEW_ROWS, task.count // _FEW_SHARE)
     if len(parts) > 2 and is_quick and len(task.keys) == 1:
@@ -101,7 +106,11 @@ def _carried(context: Context, parts: list[Part], keys: dict[int, Key], task: So
             continue
         elif layouts.fixed_dtype(type) and type.byte_width <= WIDEST_CARRIED and not (is_quick and type.byte_width > 8):
             carried[at] = fixed_values(context, part.data)
-        elif not is_quick and layouts.is_bytes(type) and text_keys.length_range(context, part.data)[1] <= text_keys.INLINE_BYTES:
+        elif (
+            not is_quick
+            and layouts.is_bytes(type)
+            and text_keys.length_range(context, part.data)[1] <= text_keys.INLINE_BYTES
+        ):
             carried[at] = text_keys.short_values(context, part.data)
     return carried
 

@@ -55,7 +55,9 @@ class Store:
         self._close_slab()
         return [pa.chunked_array([chunks[at] for chunks in kept], field.type) for at, field in enumerate(schema)]
 
-    def _grouped(self, batches: Iterable[pa.RecordBatch], chunk_bytes: int, copies_views: bool) -> Iterator[list[pa.RecordBatch]]:
+    def _grouped(
+        self, batches: Iterable[pa.RecordBatch], chunk_bytes: int, copies_views: bool
+    ) -> Iterator[list[pa.RecordBatch]]:
         group: list[pa.RecordBatch] = []
         size = 0
         for batch in filter(len, batches):

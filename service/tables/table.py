@@ -17,7 +17,9 @@ class Table:
         self._reader = reader
         self._keeps_cells = keeps_cells
         schema = pa.schema([reader.schema.field(at) for at in needed])
-        self._cells = dict(zip(needed, self.store.load(schema, reader.batches(needed), reader.cell_bytes(needed)), strict=True))
+        self._cells = dict(
+            zip(needed, self.store.load(schema, reader.batches(needed), reader.cell_bytes(needed)), strict=True)
+        )
         self._values: dict[int, pa.ChunkedArray] = {}
         self.rows = len(self._cells[needed[0]])
 
@@ -34,7 +36,7 @@ class Table:
         """As the answer has it."""
         field, cells = self.field(column), self._cells[column]
         data = cells if self._keeps_cells else self._reader.typed(column, cells, computed=False)
-        if data is not cells:
+        if data is not cells or (not self._keeps_cells and self._reader.marks_cells):
             field = pa.field(field.name, data.type)
         elif data.type != layouts.takeable(field.type):  # its dictionary's indices have widened
             field = field.with_type(data.type)

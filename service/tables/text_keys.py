@@ -86,11 +86,15 @@ def text_key(context: Context, column: pa.ChunkedArray) -> tuple[Placed, list[tu
         is_long = tails > INLINE_BYTES
         if (count := int(np.count_nonzero(is_long))) >= 2**32 - INLINE_BYTES:
             raise Problem("unsupported_type", "A text key takes fewer than 2^32 values of over 12 bytes. Send fewer.")
-        tails[is_long] = ranks(context, column, INLINE_BYTES, None if count == len(column) else is_long) + INLINE_BYTES + 1
+        tails[is_long] = (
+            ranks(context, column, INLINE_BYTES, None if count == len(column) else is_long) + INLINE_BYTES + 1
+        )
     return placed, FIELDS, False
 
 
-def ranks(context: Context, values: pa.ChunkedArray, skip: int, chosen: NDArray[np.bool_] | None = None) -> NDArray[np.int64]:
+def ranks(
+    context: Context, values: pa.ChunkedArray, skip: int, chosen: NDArray[np.bool_] | None = None
+) -> NDArray[np.int64]:
     """For each chosen value, how many of them are smaller from byte `skip` on."""
     tied = np.arange(len(values)) if chosen is None else np.flatnonzero(chosen)  # positions in `values`, rising
     with context.heap.using(_RANKING_BYTES_PER_ROW * tied.size), ExitStack() as copies:
@@ -100,7 +104,9 @@ def ranks(context: Context, values: pa.ChunkedArray, skip: int, chosen: NDArray[
             if 2 * tied.size <= len(values) or (tied.size <= _FEW_TIES and tied.size < len(values)):
                 values, tied = _only(context, values, tied, copies), np.arange(tied.size)
             before = found[owners]
-            order, starts, goes_on = (_settle if tied.size <= _FEW_TIES else _refine)(context, values, tied, before, skip)
+            order, starts, goes_on = (_settle if tied.size <= _FEW_TIES else _refine)(
+                context, values, tied, before, skip
+            )
             positions = np.arange(order.size)
             before = before[order]
             # Within its old group, a new one starts as far along as it does in the sorted order.
@@ -112,7 +118,9 @@ def ranks(context: Context, values: pa.ChunkedArray, skip: int, chosen: NDArray[
     return found
 
 
-def _only(context: Context, values: pa.ChunkedArray, positions: NDArray[np.int64], copies: ExitStack) -> pa.ChunkedArray:
+def _only(
+    context: Context, values: pa.ChunkedArray, positions: NDArray[np.int64], copies: ExitStack
+) -> pa.ChunkedArray:
     wanted = np.zeros(len(values), bool)
     wanted[positions] = True
     mask = pa.array(wanted)
@@ -124,7 +132,9 @@ def _only(context: Context, values: pa.ChunkedArray, positions: NDArray[np.int64
 _Round = tuple[NDArray[np.int64], NDArray[np.bool_], NDArray[np.bool_]]
 
 
-def _refine(context: Context, values: pa.ChunkedArray, tied: NDArray[np.int64], before: NDArray[np.int64], skip: int) -> _Round:
+def _refine(
+    context: Context, values: pa.ChunkedArray, tied: NDArray[np.int64], before: NDArray[np.int64], skip: int
+) -> _Round:
     keys = context.filled(KEY_TYPE, values, lambda part: _keys(part, skip, skip + INLINE_BYTES + 1))
     if tied.size < len(values):
         every_key, keys = keys, context.regions.holding(keys.items[tied])
@@ -138,9 +148,13 @@ def _refine(context: Context, values: pa.ChunkedArray, tied: NDArray[np.int64], 
     return found
 
 
-def _settle(context: Context, values: pa.ChunkedArray, tied: NDArray[np.int64], before: NDArray[np.int64], skip: int) -> _Round:
+def _settle(
+    context: Context, values: pa.ChunkedArray, tied: NDArray[np.int64], before: NDArray[np.int64], skip: int
+) -> _Round:
     with context.heap.using(2 * values.nbytes):
-        rests = [memoryview(value.as_buffer())[skip:].tobytes() for chunk in values.chunks for value in _as_binary(chunk)]
+        rests = [
+            memoryview(value.as_buffer())[skip:].tobytes() for chunk in values.chunks for value in _as_binary(chunk)
+        ]
         pairs = list(zip(before.tolist(), rests, strict=True))
         order = sorted(range(len(pairs)), key=pairs.__getitem__)
         starts = [True, *(pairs[first] != pairs[second] for first, second in pairwise(order))]

@@ -14,8 +14,23 @@ import pyarrow.parquet as pq
 from tests.support import data
 
 EXACT = Context(prec=200)
-WORDS = ["", "a", "a\0", "a\0b", "Z", "z", "é", "\uff5e", "\U0001f600", "twelve bytes", "twelve bytes\0", "thirteen byte"]
-LONG_WORDS = [f"samestart_0123456789_{middle}{end}" for middle in ("", "x" * 15, "x" * 40) for end in ("", "a", "b", "\0")]
+WORDS = [
+    "",
+    "a",
+    "a\0",
+    "a\0b",
+    "Z",
+    "z",
+    "é",
+    "\uff5e",
+    "\U0001f600",
+    "twelve bytes",
+    "twelve bytes\0",
+    "thirteen byte",
+]
+LONG_WORDS = [
+    f"samestart_0123456789_{middle}{end}" for middle in ("", "x" * 15, "x" * 40) for end in ("", "a", "b", "\0")
+]
 
 
 def _numbers(dtype, type=None):
@@ -37,7 +52,9 @@ def _decimals(type):
 
 
 def _dictionary(values, ordered=False):
-    return lambda count, seed: pa.DictionaryArray.from_arrays(_choices(range(len(values)), pa.int8())(count, seed), values, ordered=ordered)
+    return lambda count, seed: pa.DictionaryArray.from_arrays(
+        _choices(range(len(values)), pa.int8())(count, seed), values, ordered=ordered
+    )
 
 
 KEYS = {
@@ -52,7 +69,9 @@ KEYS = {
     "text view": _choices(WORDS + LONG_WORDS, pa.string_view()),
     "binary": _choices([b"", b"\0", b"\xff", b"\x7f" * 13, b"\x80" * 13], pa.binary()),
     "fixed binary": _choices([b"\0\0\0", b"\xff\0\0", b"\0\0\xff"], pa.binary(3)),
-    "uuid": lambda count, seed: pa.ExtensionArray.from_storage(pa.uuid(), _choices([bytes(16), bytes(15) + b"\1", b"\xff" * 16], pa.binary(16))(count, seed)),
+    "uuid": lambda count, seed: pa.ExtensionArray.from_storage(
+        pa.uuid(), _choices([bytes(16), bytes(15) + b"\1", b"\xff" * 16], pa.binary(16))(count, seed)
+    ),
     **{str(type): _decimals(type) for type in (pa.decimal32(9, 2), pa.decimal128(38, 3), pa.decimal256(76, 0))},
     "dictionary": _dictionary(pa.array([*reversed(LONG_WORDS), None, "a", "", "a"])),
     "numbers' dictionary": _dictionary(pa.array([5.0, None, -0.0, math.nan, 0.0])),
@@ -61,7 +80,9 @@ KEYS = {
 }
 CARRIED = {
     "list": _choices([[], [1, None], [3, 2, 1]], pa.list_(pa.int16())),
-    "struct": _choices([{"a": 1, "b": ["x"]}, {"a": None, "b": None}], pa.struct([("a", pa.int8()), ("b", pa.list_(pa.string_view()))])),
+    "struct": _choices(
+        [{"a": 1, "b": ["x"]}, {"a": None, "b": None}], pa.struct([("a", pa.int8()), ("b", pa.list_(pa.string_view()))])
+    ),
     "map": _choices([[], [("k", 1)]], pa.map_(pa.string(), pa.int32())),
     "interval": _choices([(1, 2, 3), (0, 0, -1)], pa.month_day_nano_interval()),
 }
@@ -77,7 +98,10 @@ def column(kind, count, seed=0, nulls=False):
         indices = pa.Array.from_buffers(array.indices.type, count, [validity, array.indices.buffers()[1]])
         return pa.DictionaryArray.from_arrays(indices, array.dictionary, ordered=array.type.ordered)
     if kind in CARRIED or kind == "uuid":
-        return pa.array([item if random.Random(seed + at).random() < 0.8 else None for at, item in enumerate(array.to_pylist())], array.type)
+        return pa.array(
+            [item if random.Random(seed + at).random() < 0.8 else None for at, item in enumerate(array.to_pylist())],
+            array.type,
+        )
     return pa.Array.from_buffers(array.type, count, [validity, *array.buffers()[1:]])
 
 
@@ -96,7 +120,11 @@ def parquet(table, **options):
 def read(response):
     assert response.status_code == 200, response.text
     kind, buffer = response.headers["content-type"].rpartition(".")[2], pa.py_buffer(response.content)
-    table = pq.read_table(buffer) if kind == "parquet" else {"stream": pa.ipc.open_stream, "file": pa.ipc.open_file}[kind](buffer).read_all()
+    table = (
+        pq.read_table(buffer)
+        if kind == "parquet"
+        else {"stream": pa.ipc.open_stream, "file": pa.ipc.open_file}[kind](buffer).read_all()
+    )
     return table
 
 
@@ -111,6 +139,9 @@ def items(column, declared_order=False):
             if declared_order and chunk.type.ordered:
                 values = [None if value is None else place for place, value in enumerate(values)]
             found += [None if at is None else values[at] for at in chunk.indices.to_pylist()]
+        elif pa.types.is_struct(chunk.type):  # its fields may share a name
+            fields = zip(*map(items, chunk.flatten()), strict=True)
+            found += [row if valid else None for row, valid in zip(fields, chunk.is_valid().to_pylist(), strict=True)]
         elif pa.types.is_temporal(chunk.type) and not pa.types.is_interval(chunk.type):
             found += chunk.view(pa.int32() if chunk.type.bit_width == 32 else pa.int64()).to_pylist()
         else:

@@ -42,6 +42,7 @@ class ArrowReader(Reader):
                 else:
                     self._batches.append(message)
             self.rows = sum(batch.rows for batch in self._batches)
+            self.is_view = not any(batch.copied for batch in self._batches)
             if self.rows >> 63:
                 raise ValueError("it claims more rows than a table can have")
 

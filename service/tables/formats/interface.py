@@ -62,6 +62,7 @@ class Reader(ABC):
     schema: pa.Schema  # of the cells
     rows: int  # at most
     is_view = False  # its cells lie in the data
+    marks_cells = False  # its fields' metadata is only for `write_back`
     own_formats: tuple[str, ...] = ()  # those that `write_back` writes
 
     @abstractmethod
@@ -73,14 +74,14 @@ class Reader(ABC):
 
     @abstractmethod
     def batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        """These columns' cells, valid, in batches of bounded size. The caller copies each that is not a view of `data`."""
+        """These columns' cells, valid, in batches of bounded size. The caller copies those that are not views."""
 
     def typed(self, column: int, cells: pa.ChunkedArray, computed: bool) -> pa.ChunkedArray:
-        """The column's values. If it is not `computed` on but only converted, it stays text wherever there is doubt."""
+        """The column's values. If it is only converted, and not `computed` on, it stays text where there is doubt."""
         return cells
 
     def write_back(self, result: Result, format: str, sink: Sink) -> None:
-        """Its columns are cells, or typed ones that the job has added or replaced, which are never plain text or bytes."""
+        """Its columns are cells, or typed ones that the job has made, which are never plain text or bytes."""
         raise NotImplementedError
 
 

@@ -22,6 +22,7 @@ _OPEN_MEMBER_BYTES = 64 * KIB  # zlib's window and zipfile's buffer
 
 
 class NumpyReader(Reader):
+    marks_cells = True
     own_formats = ("npz", "npy", "raw")
 
     def __init__(self, data: pa.Buffer, format: str, options: TextOptions, heap: Heap) -> None:

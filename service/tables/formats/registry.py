@@ -1,9 +1,7 @@
 """Which reader and writer each format has."""
 
 import re
-from contextlib import suppress
 
-import msgspec
 import pyarrow as pa
 
 from service.errors import Problem
@@ -16,7 +14,8 @@ from service.tables.formats.json_reader import JsonTableReader
 from service.tables.formats.json_writer import write_json
 from service.tables.formats.numpy_reader import NumpyReader
 from service.tables.formats.numpy_writer import write_numpy
-from service.tables.formats.parquet import ParquetReader, write_parquet
+from service.tables.formats.parquet import ParquetReader
+from service.tables.formats.parquet_writer import write_parquet
 from service.tables.text_options import TextOptions
 
 _FAMILIES: list[tuple[tuple[Format, ...], type[Reader], Writer]] = [
