@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 
 from sortyard import _retry
 from sortyard._errors import Error, from_answer, unreachable
-from sortyard._wire import Answer, Payload
+from sortyard._query import Query
+from sortyard._wire import Answer, Payload, body_of, new_body
 
 MIB = 1 << 20
 CONNECT_SECONDS = 10.0
@@ -58,10 +59,11 @@ class Transfer:
             with suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
 
-    def post(self, path: str, query: dict[str, str], payload: Payload, repeatable: bool) -> Answer:
+    def post(self, path: str, query: Query, payload: Payload, repeatable: bool) -> Answer:
         with self._connection(self._server.timeout, repeatable) as connection:
             headers = {"content-type": payload.media_type, "content-length": str(payload.size)}
-            self._send(connection, "POST", f"{path}?{urlencode(query)}", headers, payload.buffers, payload.size)
+            target = f"{path}?{urlencode(query, doseq=True)}"
+            self._send(connection, "POST", target, headers, payload.buffers, payload.size)
             return self._read_answer(connection)
 
     def upload(self, id: str, payload: Payload) -> None:
@@ -73,7 +75,7 @@ class Transfer:
         self._in_parts(payload.size, put)
 
     def download(self, id: str, size: int) -> Answer:
-        answer = Answer(200, {}, np.empty(size, np.uint8))
+        answer = Answer(200, {}, new_body(size))
 
         def get(connection: http.client.HTTPConnection, start: int, stop: int) -> None:
             whole = stop - start == size
@@ -168,9 +170,9 @@ class Transfer:
     def _read_answer(self, connection: http.client.HTTPConnection) -> Answer:
         response = _checked(connection.getresponse())
         if response.length is None:  # a proxy has made it chunked
-            body = np.frombuffer(bytearray(response.read()), np.uint8)
+            body = body_of(response.read())
         else:
-            self._read(response, body := np.empty(response.length, np.uint8), body.size)
+            self._read(response, body := new_body(response.length), body.size)
         return Answer(response.status, _headers(response), body)
 
     def _read(self, response: http.client.HTTPResponse, target: NDArray[np.uint8], total: int) -> None:

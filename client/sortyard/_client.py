@@ -1,7 +1,7 @@
 """The two clients. Their methods only name an operation and hand it to a driver."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Protocol, Self, Unpack
 
 from numpy.typing import NDArray
 
@@ -9,16 +9,24 @@ from sortyard import _operations as operations
 from sortyard._steps import AsyncDriver, Driver, locate
 from sortyard._types import Dataset, OrderOptions, Plan, ScanOptions, SortOptions
 
-Data = NDArray[Any] | Sequence[Any] | Mapping[str, Any]
+
+class _Columnar(Protocol):
+    """A table or a column of pyarrow, pandas or Polars, none of which need be installed."""
+
+    def equals(self, other: Any, /) -> bool: ...
+
+
+Data = NDArray[Any] | Sequence[Any] | Mapping[str, Any] | _Columnar
 
 
 class Client:
     """A connection to one server. Safe to share between threads.
 
     Options are the query options of the HTTP API. Data comes back as the kind that was sent: an
-    array, a list, or a dict of either for a table. `output="both"` gives `(values, indices)`,
-    `store=True` a `Dataset`, and `out_path` the server's summary. `timeout` is the longest
-    silence, in seconds, to put up with; by default the server's own job time-out applies.
+    array, a list, a dict of either, or a table or column of pyarrow, pandas or Polars.
+    `output="both"` gives `(values, indices)`, `store=True` a `Dataset`, and `out_path` the server's
+    summary. `timeout` is the longest silence, in seconds, to put up with; by default the server's
+    own job time-out applies.
     """
 
     def __init__(self, url: str, api_key: str | None = None, *, timeout: float | None = None) -> None:
@@ -37,11 +45,11 @@ class Client:
         return self._driver.run(operations.compute("sort", data, options))
 
     def argsort(self, data: Data | Dataset | None = None, **options: Unpack[OrderOptions]) -> Any:
-        """The int64 positions that would sort the data."""
+        """The int64 positions that would sort the data. A table's come as a table with the column `index`."""
         return self._driver.run(operations.compute("sort", data, {**options, "output": "indices"}))
 
     def topk(self, data: Data | Dataset | None, k: int, **options: Unpack[OrderOptions]) -> Any:
-        """`(values, indices)` of the `k` largest, largest first. NaN is the largest of all."""
+        """`(values, indices)` of the `k` largest, largest first. NaN is the largest of all, except in pandas."""
         return self._driver.run(operations.topk(data, k, options))
 
     def scan(self, data: Data | Dataset | None = None, **options: Unpack[ScanOptions]) -> Any:

@@ -9,9 +9,10 @@ from urllib.parse import quote
 
 import numpy as np
 
-from sortyard import _retry, _wire
+from sortyard import _formats, _query, _retry, _tables, _wire
 from sortyard._bulk import MIB
 from sortyard._errors import Error, NotFound, OutOfMemory, Unavailable
+from sortyard._query import Query
 from sortyard._steps import Bulk, Call, Local, Operation, Pause, Step
 from sortyard._types import Dataset, Plan, dataset_from, plan_from
 from sortyard._wire import Answer, Payload
@@ -98,23 +99,23 @@ def plan(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Plan]:
     elif isinstance(data, np.ndarray):
         options = {"dtype": data.dtype, "shape": data.shape, **options}
     elif data is not None:
-        raise TypeError(f"can plan for a NumPy array or a Dataset, not {type(data).__name__}")
-    return plan_from((yield from _ask(Call("GET", f"/v1/{route}/plan", _wire.query(options)))).json())
+        raise TypeError(f"can plan for a NumPy array or a Dataset, not {type(data).__name__}: upload it first")
+    return plan_from((yield from _ask(Call("GET", f"/v1/{route}/plan", _query.query(options)))).json())
 
 
 def upload(data: Any, options: Mapping[str, Any]) -> Operation[Dataset]:
     payload = yield from _encoded(data)
-    return (yield from _retried(partial(_upload, payload, _wire.query(options)), OutOfMemory))
+    return (yield from _retried(partial(_upload, payload, _query.query(options)), OutOfMemory))
 
 
-def _upload(payload: Payload, query: dict[str, str]) -> Operation[Dataset]:
+def _upload(payload: Payload, query: Query) -> Operation[Dataset]:
     if payload.size < _PARTS_FROM:
         return dataset_from((yield from _post("/v1/datasets", query, payload, repeatable=False)).json())
     dataset = yield from _upload_parts(payload, query)
     return (yield from describe(dataset))
 
 
-def _upload_parts(payload: Payload, query: dict[str, str]) -> Operation[Dataset]:
+def _upload_parts(payload: Payload, query: Query) -> Operation[Dataset]:
     # An upload that was opened twice only expires.
     opening = Call(
         "POST", "/v1/datasets", query | {"size": str(payload.size)}, Payload([], payload.media_type), cleaned_up=True
@@ -138,7 +139,7 @@ def download(dataset: Dataset | str) -> Operation[Any]:
     return (yield from _decoded((yield from fetch(dataset))))
 
 
-def _post(path: str, query: dict[str, str], payload: Payload, repeatable: bool) -> Operation[Answer]:
+def _post(path: str, query: Query, payload: Payload, repeatable: bool) -> Operation[Answer]:
     if payload.buffers and payload.size < _LEAN_FROM:
         return _ask(Call("POST", path, query, payload, repeatable))
     return _ask(Bulk(lambda transfer: transfer.post(path, query, payload, repeatable)))
@@ -147,6 +148,8 @@ def _post(path: str, query: dict[str, str], payload: Payload, repeatable: bool) 
 def compute(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Any]:
     """A job whose answer comes back as the kind of thing that was sent."""
     stays = options.get("store") or options.get("out_path") is not None
+    if _tables.library_of(data) and not stays and options.get("format") in (None, *_formats.COLUMNAR):
+        return (yield from _compute_table(route, data, options))
     is_pair = options.get("output") == "both" and not stays
     if is_pair and isinstance(data, np.ndarray):
         options = {"format": "raw", **options}  # spares the zip file's copy and checksum
@@ -157,9 +160,20 @@ def compute(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Any]
     return (result["values"], result["indices"]) if is_pair and isinstance(result, dict) else result
 
 
+def _compute_table(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Any]:
+    job: _tables.Job = yield Local(partial(_tables.job, route, data, options), slow=True)
+    answer = yield from run_job(route, job.table, job.options)
+    return (yield Local(lambda: job.finish(_wire.decode(answer)), slow=True))
+
+
 def topk(data: Any, k: int, options: Mapping[str, Any]) -> Operation[Any]:
     if "limit" in options:
         raise TypeError("k is the limit")
+    is_table = isinstance(data, Mapping) or (isinstance(data, Dataset) and data.format in _formats.TABLES_ONLY)
+    if (is_table or options.get("by") is not None) and not _tables.library_of(data):
+        raise TypeError(
+            "topk takes a table only from pyarrow, pandas or Polars: use sort or argsort with order='desc' and limit=k"
+        )
     return compute("sort", data, {"order": "desc", **options, "limit": k, "output": "both"})
 
 
@@ -168,10 +182,10 @@ def run_job(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Answ
         data, options = None, {"dataset": data.id, **options}
     payload = Payload([], _wire.RAW) if data is None else (yield from _encoded(data))
     # After a passing 507 it starts over, so that waiting clients hold none of the memory they wait for.
-    return (yield from _retried(partial(_job, route, payload, _wire.query(options)), OutOfMemory))
+    return (yield from _retried(partial(_job, route, payload, _query.query(options)), OutOfMemory))
 
 
-def _job(route: str, payload: Payload, query: dict[str, str]) -> Operation[Answer]:
+def _job(route: str, payload: Payload, query: Query) -> Operation[Answer]:
     stays = query.get("store") == "true" or "out_path" in query
     planned = None
     if payload.size >= _PLAN_FROM and payload.layout:
@@ -207,7 +221,7 @@ def _refusal(route: str, options: dict[str, Any], planned: Plan) -> Operation[Ou
     return OutOfMemory(detail, 507, {"code": "out_of_memory", "resource": resource, "spill_fits": spill_fits, **fields})
 
 
-def _job_in_parts(route: str, payload: Payload, query: dict[str, str], stays: bool) -> Operation[Answer]:
+def _job_in_parts(route: str, payload: Payload, query: Query, stays: bool) -> Operation[Answer]:
     # If this process dies, the server forgets its scratch datasets after this long.
     scratch = {"durable": "false", "ttl": f"{300 + payload.size / _SLOWEST_BYTES_PER_SECOND:.0f}"}
     made: list[Dataset] = []

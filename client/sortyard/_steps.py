@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import httpx
-import numpy as np
 
 from sortyard._bulk import CONNECT_SECONDS, Server, Transfer
 from sortyard._errors import Error, from_answer, unreachable
-from sortyard._wire import Answer, Payload
+from sortyard._query import Query
+from sortyard._wire import Answer, Payload, body_of
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _GRACE_SECONDS = 1.0
 class Call:
     method: str
     path: str
-    query: dict[str, str] = field(default_factory=dict)
+    query: Query = field(default_factory=dict)
     payload: Payload | None = None
     repeatable: bool = True  # harmless if the server got it already
     # It makes or deletes a dataset, so a cancelled operation lets it end, and deletes what it made.
@@ -85,7 +85,7 @@ def _request(server: Server, call: Call) -> dict[str, Any]:
 def _answer(response: httpx.Response) -> Answer:
     if response.status_code >= 300:
         raise from_answer(response.status_code, response.headers, response.content)
-    return Answer(response.status_code, response.headers, np.frombuffer(response.content, np.uint8).copy())
+    return Answer(response.status_code, response.headers, body_of(response.content))
 
 
 def _failure(server: Server, call: Call, error: httpx.TransportError) -> Error:

@@ -1,9 +1,14 @@
 import builtins
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
 from numpy.typing import DTypeLike
+
+Names = Hashable | Iterable[Hashable]  # a pandas column's label need not be a string
+Order = Literal["asc", "desc"]
+Nulls = Literal["last", "first"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,12 +60,23 @@ class JobOptions(TypedDict, total=False):
     store: bool
     durable: bool
     ttl: float
+    group_by: Names
+    columns: Names
+    within: Hashable
+    types: str | Sequence[str] | Mapping[str, Any]
+    delimiter: str
+    decimal: str
+    encoding: str
+    header: bool
+    skip_rows: int
+    date_format: str
+    escape_formulas: bool
 
 
 class OrderOptions(JobOptions, total=False):
-    by: str
-    order: Literal["asc", "desc"]
-    nulls: Literal["last", "first"]
+    by: Names
+    order: Order | Sequence[Order]
+    nulls: Nulls | Sequence[Nulls]
     limit: int
     key: Literal["abs"]
     bits: str | tuple[int, int]
@@ -74,6 +90,7 @@ class SortOptions(OrderOptions, total=False):
 
 
 class ScanOptions(JobOptions, total=False):
+    column: Names
     op: Literal["sum", "prod", "min", "max"]
     exclusive: bool
     reverse: bool

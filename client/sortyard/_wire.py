@@ -1,10 +1,12 @@
-"""Python values to request bodies and queries, and answers back, without copying arrays."""
+"""Python values to request bodies, and answers back, without copying arrays."""
 
 import io
 import json
 import zipfile
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 from math import prod
 from typing import Any
 
@@ -12,11 +14,13 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from sortyard import _formats, _tables
 from sortyard._errors import ServerError
 
-JSON, NPY, NPZ, RAW = "application/json", "application/x-npy", "application/x-npz", "application/octet-stream"
+JSON, NPY, NPZ, RAW, ARROWS = (_formats.MEDIA_TYPES[name] for name in ("json", "npy", "npz", "raw", "arrows"))
 
 LONGEST_NPY_HEADER = 1 << 17
+_ALIGNMENT = 64  # what Arrow prefers
 
 
 @dataclass
@@ -25,15 +29,16 @@ class Payload:
     media_type: str
     layout: dict[str, Any] = field(default_factory=dict)  # dtype and shape, if known: enough for a plan
 
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.buffers))
+    def __post_init__(self) -> None:
+        self._starts = [0, *accumulate(map(len, self.buffers))]
+        self.size = self._starts[-1]
 
     def between(self, start: int, stop: int) -> Iterator[memoryview]:
-        for buffer in self.buffers:
-            if piece := buffer[max(start, 0) : max(stop, 0)]:
+        for at in range(bisect_right(self._starts, start) - 1, len(self.buffers)):
+            if (offset := self._starts[at]) >= stop:
+                return
+            if piece := self.buffers[at][max(start - offset, 0) : stop - offset]:
                 yield piece
-            start, stop = start - len(buffer), stop - len(buffer)
 
 
 @dataclass
@@ -42,6 +47,10 @@ class Answer:
     headers: Mapping[str, str]  # looked up in lower case
     body: NDArray[np.uint8]
 
+    @property
+    def format(self) -> str | None:
+        return _formats.BY_MEDIA_TYPE.get(self.headers.get("content-type", "").partition(";")[0].strip().lower())
+
     def json(self) -> Any:
         try:
             return json.loads(self.body.tobytes())
@@ -49,21 +58,16 @@ class Answer:
             raise ServerError("The answer is not JSON. Is that URL a Sortyard server?", self.status) from None
 
 
-def query(options: Mapping[str, Any]) -> dict[str, str]:
-    """None leaves an option out, but for `axis`, where it means what it does in NumPy."""
-    return {name: _text(name, value) for name, value in options.items() if value is not None or name == "axis"}
+def new_body(size: int) -> NDArray[np.uint8]:
+    """Aligned, so that the arrays in it can be used where they lie."""
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size]
 
 
-def _text(name: str, value: Any) -> str:
-    if name.endswith("dtype") and not isinstance(value, str):
-        return str(np.dtype(value).name)
-    if name in ("shape", "bits") and isinstance(value, tuple | list):
-        return ("," if name == "shape" else ":").join(map(str, value))
-    if isinstance(value, slice):
-        return ":".join("" if part is None else str(part) for part in (value.start, value.stop, value.step))
-    if isinstance(value, np.floating):
-        return repr(float(value))  # its own shortest form would be read back as another float64
-    return str(value).lower() if value is None or isinstance(value, bool | np.bool_) else str(value)
+def body_of(content: bytes) -> NDArray[np.uint8]:
+    body = new_body(len(content))
+    body.data[:] = content
+    return body
 
 
 def encode(data: Any) -> Payload:
@@ -75,7 +79,12 @@ def encode(data: Any) -> Payload:
         return _encode_table(data)
     if isinstance(data, list | tuple | dict):
         return Payload([memoryview(json.dumps(data, default=_plain_number).encode())], JSON)
-    raise TypeError(f"expected a NumPy array, a list, a dict of either, or a Dataset, not {type(data).__name__}")
+    if _tables.library_of(data):
+        return Payload(_tables.write(data), ARROWS)
+    raise TypeError(
+        "expected a NumPy array, a list, a dict of either, a table or column of pyarrow, pandas or Polars, "
+        f"or a Dataset, not {type(data).__name__}"
+    )
 
 
 def _plain_number(value: Any) -> Any:
@@ -125,25 +134,51 @@ def _with_floats(value: Any) -> Any:
         return {name: _with_floats(column) for name, column in value.items()}
     if not isinstance(value, list):
         return value
-    rows = [value]
-    while any(row and isinstance(row[0], list) for row in rows):
-        rows = [inner for row in rows for inner in row]
-    texts = {item for row in rows if str in set(map(type, row)) for item in row if type(item) is str}
-    if texts and texts <= {"NaN", "Infinity", "-Infinity"}:
-        for row in rows:
+    if value and all(type(item) is dict for item in value):
+        return _records_with_floats(value)
+    rows, with_text = [value], []
+    for row in rows:
+        kinds = set(map(type, row))
+        rows += [item for item in row if type(item) is list] if list in kinds else []
+        with_text += [row] if str in kinds else []
+    if all(item in ("NaN", "Infinity", "-Infinity") for row in with_text for item in row if type(item) is str):
+        for row in with_text:
             row[:] = [float(item) if type(item) is str else item for item in row]
     return value
 
 
+def _records_with_floats(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    holders: dict[str, list[dict[str, Any]]] = {}
+    for record in records:
+        for name in record:
+            holders.setdefault(name, []).append(record)
+    for name, having in holders.items():
+        for record, item in zip(having, _with_floats([record[name] for record in having]), strict=True):
+            record[name] = item
+    return records
+
+
+def _records(content: bytes) -> list[Any]:
+    # Not splitlines, which also breaks at characters that a JSON string may hold.
+    lines = content.decode(json.detect_encoding(content)).split("\n")
+    return [json.loads(line) for line in lines if line.strip()]
+
+
 def decode(answer: Answer) -> Any:
-    body, headers = answer.body, answer.headers
-    if body[:6].tobytes() == npy_format.MAGIC_PREFIX and "sortyard-dtype" not in headers:
+    body, headers, format = answer.body, answer.headers, answer.format
+    if format == "raw" and "sortyard-dtype" not in headers:  # a dataset that was stored with no type
+        format = _formats.of_content(body[:8].tobytes())
+    if format == "npy":
         shape, fortran, dtype, start = read_npy_header(body[:LONGEST_NPY_HEADER].tobytes())
         return np.ndarray(shape, dtype, body, start, order="F" if fortran else "C")
-    if headers.get("content-type") == JSON:
-        return _with_floats(answer.json())
-    if headers.get("content-type") == NPZ:
+    if format in ("json", "jsonl"):
+        return _with_floats(answer.json() if format == "json" else _records(body.tobytes()))
+    if format == "npz":
         return dict(np.load(io.BytesIO(body.data)))
+    if format in _formats.COLUMNAR:
+        return _tables.read(body.data, format)
+    if format in ("csv", "tsv"):
+        return body.tobytes()
     if "sortyard-dtype" not in headers:
         return body
     shape = tuple(map(int, headers["sortyard-shape"].split(",")))

@@ -6,18 +6,31 @@ from itertools import pairwise
 from typing import Any, NoReturn
 
 from sortyard import __version__
+from sortyard._formats import MEDIA_TYPES
+from sortyard._query import REPEATABLE
 
 _LAYOUT = {"dtype": "the items' type, such as int32; makes the input raw bytes", "shape": "lengths, such as 20,50"}
 _JOB = _LAYOUT | {
     "axis": "an array's axis, or none to flatten",
     "offsets": "the array of a .npz that holds the boundaries of ragged rows",
-    "format": "the answer's: json, npy, npz or raw",
+    "format": f"the answer's: {', '.join(MEDIA_TYPES)}",
     "dataset": "read this dataset on the server",
     "path": "read this file under the server's data root",
     "generate": "iota, ones or random: make the input from --dtype, --shape and --seed",
     "seed": "for --generate random",
     "slice": "START:STOP:STEP of the result's first axis; write --slice=-10: for a negative start",
     "spill": "run a job that does not fit in pieces; --spill=false overrides the server's default",
+    "group_by": "work within groups of a table's rows",
+    "columns": "a table's column to return",
+    "within": "work within each list of this column",
+    "types": "NAME:TYPE of a CSV column",
+    "delimiter": "of CSV; this and the next five override detection",
+    "decimal": "the decimal mark of CSV",
+    "encoding": "of CSV, such as cp1252",
+    "header": "true or false: whether CSV has a row of names",
+    "skip_rows": "lines of CSV above the table",
+    "date_format": "of CSV, as for strptime",
+    "escape_formulas": "make text in a CSV answer safe to open in a spreadsheet",
 }
 _KEEPING = {"durable": "false keeps it in memory only", "ttl": "seconds until it is deleted"}
 _DESTINATION = _KEEPING | {
@@ -28,8 +41,8 @@ _DESTINATION = _KEEPING | {
 _OWN = {
     "sort": {
         "by": "a table's key column",
-        "order": "asc or desc",
-        "nulls": "last or first",
+        "order": "asc or desc, for all keys or for each",
+        "nulls": "last or first, for all keys or for each",
         "output": "values, indices or both",
         "limit": "only the first this many, of each row",
         "key": "abs orders by magnitude",
@@ -39,6 +52,7 @@ _OWN = {
         "value_dtype": "raw input is all keys, then all values of this type",
     },
     "scan": {
+        "column": "a table's column to scan",
         "op": "sum, prod, min or max",
         "exclusive": "leave each item out of its own result",
         "reverse": "run from the end",
@@ -47,7 +61,7 @@ _OWN = {
         "overflow": "error or wrap",
     },
 }
-_SWITCHES = ("exclusive", "reverse", "overwrite", "store")
+_SWITCHES = ("exclusive", "reverse", "overwrite", "store", "escape_formulas")
 _EXIT_CODES = (
     "exit codes: 0 done, 1 server fault, 2 bad input, 3 out of memory (507), 4 server unavailable or key refused"
 )
@@ -71,15 +85,19 @@ class _Option(argparse.Action):
         self, parser: argparse.ArgumentParser, found: argparse.Namespace, value: Any, flag: Any = None
     ) -> None:
         options = vars(found).setdefault("options", {})
-        if self.dest in options:
+        if self.dest in REPEATABLE:
+            options.setdefault(self.dest, []).append(value)
+        elif self.dest in options:
             parser.error(f"{flag} is given more than once")
-        options[self.dest] = True if self.nargs == 0 else value
+        else:
+            options[self.dest] = True if self.nargs == 0 else value
 
 
 def _command(commands: Any, name: str, summary: str, options: dict[str, str] | None = None) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, epilog=_EXIT_CODES)
     for option, meaning in (options or {}).items():
         shape = {"nargs": 0} if option in _SWITCHES else {"metavar": "X"}
+        meaning += "; may be repeated" * (option in REPEATABLE)
         parser.add_argument(
             f"--{option.replace('_', '-')}", action=_Option, default=argparse.SUPPRESS, help=meaning, **shape
         )
@@ -109,7 +127,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     commands.add_parser("serve", help="run the service")
     for name, summary in (("sort", "sort a file"), ("scan", "the running sum, product, minimum or maximum of a file")):
         job = _command(commands, name, summary, _OWN[name] | _JOB | _DESTINATION)
-        job.add_argument("file", nargs="?", help="JSON, .npy, .npz or raw bytes; - is standard input")
+        job.add_argument(
+            "file",
+            nargs="?",
+            help="CSV, Parquet, Arrow, JSON, JSON Lines, .npy, .npz or raw bytes; - is standard input",
+        )
         _add_output(job)
 
     plans = commands.add_parser("plan", help="the memory that a job would take").add_subparsers(
@@ -117,7 +139,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     for name in _OWN:
         plan = _command(plans, name, f"the memory that a {name} would take", _OWN[name] | _JOB)
-        plan.add_argument("file", nargs="?", help="a .npy or raw file; nothing of it is uploaded")
+        plan.add_argument(
+            "file", nargs="?", help="a .npy or raw file; nothing is uploaded, so a table needs --dataset or --path"
+        )
     _command(commands, "status", "the server's device, memory and queue")
     _command(commands, "doctor", "check the set-up with a trial job, and say what to fix")
 

@@ -13,29 +13,27 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from sortyard import _wire
+from sortyard import _formats, _wire
 from sortyard._cli.arguments import UsageError
 
 _UNSURE = "application/x-www-form-urlencoded"
 STANDARD_OUTPUT = (None, "-", "/dev/stdout", "/dev/fd/1")
-_FORMATS = {".json": "json", ".npy": "npy", ".npz": "npz", ".raw": "raw", ".bin": "raw"}
-_FOREIGN = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".arrows", ".feather")
-
-
-def format_of(name: str) -> str | None:
-    extension = Path(name).suffix.lower()
-    if extension in _FOREIGN:
-        raise UsageError(f"{extension} files are not supported: use .npy, .npz, .json or .raw")
-    return _FORMATS.get(extension)
 
 
 def read(name: str, options: dict[str, Any]) -> _wire.Payload:
+    format = _formats.of_name(name)
     # Under curl's default type the server refuses a JSON list that dtype would make raw bytes.
-    by_name = {"json": _wire.JSON, None: _UNSURE if "dtype" in options else _wire.RAW}
-    media_type = by_name.get(format_of(name), _wire.RAW)
+    media_type = _formats.MEDIA_TYPES[format] if format else _UNSURE if "dtype" in options else _wire.RAW
     with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
         view = _map(file)
-    return _wire.Payload([view], media_type, {} if media_type == _wire.JSON else _layout(view, options))
+    return _wire.Payload([view], media_type, _layout(view, options) if format in (None, "npy", "raw") else {})
+
+
+def format_of(payload: _wire.Payload, options: dict[str, Any]) -> str:
+    """As far as the terminal's choice needs it: all text that has no extension counts as CSV."""
+    if (format := _formats.BY_MEDIA_TYPE.get(payload.media_type, "raw")) != "raw" or "dtype" in options:
+        return format
+    return _formats.of_content(bytes(payload.buffers[0][:8])) or "csv"
 
 
 def _map(file: BinaryIO) -> memoryview:
@@ -70,9 +68,7 @@ def check_writable(name: str | None) -> None:
 
 def write(name: str | None, answer: _wire.Answer) -> None:
     """A file appears whole or not at all, so it may be the input itself."""
-    ending = (
-        b"\n" if answer.headers.get("content-type") == _wire.JSON and "accept-ranges" not in answer.headers else b""
-    )
+    ending = b"\n" if answer.format == "json" and "accept-ranges" not in answer.headers else b""
     pieces = [answer.body.data, memoryview(ending)]
     if name is None or name in STANDARD_OUTPUT:
         sys.stdout.buffer.writelines(pieces)

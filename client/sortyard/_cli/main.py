@@ -8,11 +8,14 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
+from sortyard import _formats
 from sortyard import _operations as operations
 from sortyard._cli import doctor, files
 from sortyard._cli.arguments import UsageError, parse
 from sortyard._cli.session import connected
 from sortyard._errors import Error, InvalidRequest, OutOfMemory, Unauthorized, Unavailable
+from sortyard._steps import Driver
+from sortyard._wire import Payload
 
 _EXIT_CODES = (
     (OutOfMemory, 3),
@@ -55,13 +58,26 @@ def _job(arguments: Namespace) -> None:
     if stays and target:
         raise UsageError("give one of -o, --out-path and --store")
     files.check_writable(target)
-    if "format" not in options and not stays:
-        to_terminal = target in files.STANDARD_OUTPUT and sys.stdout.isatty()
-        options["format"] = "json" if to_terminal else files.format_of(target or "")
     payload = None if arguments.file is None else files.read(arguments.file, options)
     with connected(arguments) as driver:
+        if "format" not in options and not stays:
+            to_terminal = target in files.STANDARD_OUTPUT and sys.stdout.isatty()
+            options["format"] = _readable(driver, payload, options) if to_terminal else _formats.of_name(target or "")
         answer = driver.run(operations.run_job(arguments.command, payload, options))
     files.write(target, answer)
+
+
+def _readable(driver: Driver, payload: Payload | None, options: dict[str, Any]) -> str | None:
+    """The answer's format for a terminal. None keeps the input's."""
+    if payload:
+        format: str | None = files.format_of(payload, options)
+    elif "dataset" in options:
+        format = driver.run(operations.describe(options["dataset"])).format
+    else:
+        format = _formats.of_name(options.get("path", ""))
+    if format in _formats.TEXT:
+        return None
+    return "csv" if format in _formats.COLUMNAR or options.keys() & {"by", "column"} else "json"
 
 
 def _plan(arguments: Namespace) -> None:
@@ -69,7 +85,8 @@ def _plan(arguments: Namespace) -> None:
     if arguments.file is not None:
         if not (layout := files.read(arguments.file, options).layout):
             raise UsageError(
-                "a plan needs a .npy file, a raw file with --dtype, --dtype and --shape, --dataset or --path"
+                "a plan uploads nothing, so a file must be an array in .npy, or raw with --dtype. "
+                "A table or JSON needs --dataset (see sortyard datasets upload) or --path"
             )
         options = layout | options
     with connected(arguments) as driver:

@@ -1,0 +1,44 @@
+"""A call's keywords as a URL's query."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+Query = dict[str, str | list[str]]
+
+REPEATABLE = ("by", "order", "nulls", "group_by", "columns", "column", "types")
+
+
+def query(options: Mapping[str, Any]) -> Query:
+    """None leaves an option out, but for `axis`, where it means what it does in NumPy."""
+    return {
+        name: _texts(name, value) if name in REPEATABLE else _text(name, value)
+        for name, value in options.items()
+        if value is not None or name == "axis"
+    }
+
+
+def several(value: Any) -> list[Any]:
+    """What an option that may repeat was given."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
+def _texts(name: str, value: Any) -> list[str]:
+    if name == "types" and isinstance(value, Mapping):
+        return [f"{column}:{np.dtype(kind).name if isinstance(kind, type) else kind}" for column, kind in value.items()]
+    return list(map(str, several(value)))
+
+
+def _text(name: str, value: Any) -> str:
+    if name.endswith("dtype") and not isinstance(value, str):
+        return str(np.dtype(value).name)
+    if name in ("shape", "bits") and isinstance(value, tuple | list):
+        return ("," if name == "shape" else ":").join(map(str, value))
+    if isinstance(value, slice):
+        return ":".join("" if part is None else str(part) for part in (value.start, value.stop, value.step))
+    if isinstance(value, np.floating):
+        return repr(float(value))  # its own shortest form would be read back as another float64
+    return str(value).lower() if value is None or isinstance(value, bool | np.bool_) else str(value)

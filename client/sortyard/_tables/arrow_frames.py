@@ -1,0 +1,88 @@
+"""Jobs on pyarrow's and Polars' objects. These are Arrow already, so they travel whole."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sortyard._query import several
+from sortyard._tables import Job, library_of
+
+UNNAMED = "values"
+
+
+def as_table(data: Any) -> pa.Table:
+    if isinstance(data, pa.Table):
+        return data
+    if isinstance(data, pa.RecordBatch):
+        return pa.Table.from_batches([data])
+    if isinstance(data, pa.Array | pa.ChunkedArray):
+        return pa.table({UNNAMED: data})
+    frame = data.to_frame(data.name or UNNAMED) if _is_column(data) else data
+    for name, dtype in frame.schema.items():
+        if dtype == sys.modules["polars"].Object:  # Polars would export the objects' addresses
+            raise TypeError(f"column {name!r} holds Python objects, which cannot be sent: drop or convert it")
+    return frame.to_arrow()
+
+
+def job(route: str, data: Any, options: Mapping[str, Any]) -> Job:
+    table, is_column = as_table(data), _is_column(data)
+    if route == "scan" and is_column:
+        table, options = with_only_results(table, options)
+
+    def restored(answer: pa.Table) -> Any:
+        return _column_like(data, answer, getattr(data, "name", "")) if is_column else _table_like(data, answer)
+
+    if options.get("output") != "both":
+        return Job(table, options, restored)
+
+    # The server gives a table's rows or their positions, so the positions go along as a column.
+    table, options, name = _with_extra_column(table, options, "by", pa.array(np.arange(table.num_rows, dtype=np.int64)))
+    columns = several(options.get("columns"))
+
+    def pair(answer: pa.Table) -> tuple[Any, Any]:
+        return restored(answer.drop_columns(name)), _column_like(data, answer, "index")
+
+    return Job(table, {**options, "output": "values", "columns": columns and [*columns, name]}, pair)
+
+
+def with_only_results(table: pa.Table, options: Mapping[str, Any]) -> tuple[pa.Table, Mapping[str, Any]]:
+    """A scan must return some column besides its results, and one of nulls has no bytes."""
+    table, options, name = _with_extra_column(table, options, "column", pa.nulls(table.num_rows))
+    return table, {**options, "columns": options.get("columns") or name}
+
+
+def _with_extra_column(
+    table: pa.Table, options: Mapping[str, Any], key_option: str, column: pa.Array
+) -> tuple[pa.Table, Mapping[str, Any], str]:
+    name = "_row"
+    while name in table.column_names:
+        name += "_"
+    # A table's only column need not be named, but it is no longer the only one.
+    if table.num_columns == 1 and not several(options.get(key_option)) and options.get("within") is None:
+        options = {**options, key_option: table.column_names}
+    return table.append_column(name, column), options, name
+
+
+def _is_column(data: Any) -> bool:
+    return not hasattr(type(data), "columns")
+
+
+def _table_like(data: Any, answer: pa.Table) -> Any:
+    if isinstance(data, pa.RecordBatch):
+        return pa.RecordBatch.from_arrays(list(map(_in_one_chunk, answer.columns)), schema=answer.schema)
+    return answer if isinstance(data, pa.Table) else sys.modules["polars"].from_arrow(answer, rechunk=False)
+
+
+def _column_like(data: Any, answer: pa.Table, name: str) -> Any:
+    """The answer's last column."""
+    last = answer.select([answer.num_columns - 1])
+    if library_of(data) == "polars":
+        return _table_like(data, last).to_series().alias(name)
+    return _in_one_chunk(last[0]) if isinstance(data, pa.Array | pa.RecordBatch) else last[0]
+
+
+def _in_one_chunk(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
