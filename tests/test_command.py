@@ -6,10 +6,14 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from tests.support.reference import assert_same_bits
 from tests.support.server import KERNEL_CACHE, environment, npy, wait_for
@@ -48,6 +52,55 @@ def test_files_and_pipes(run, plain, tmp_path):
     plain.wait_idle()
 
 
+def test_tables_by_extension(run, plain, tmp_path):
+    flights = pa.table({"from": ["b", "a", "b", "a"], "delay": [5, 7, 9, None]})
+    pq.write_table(flights, tmp_path / "flights.parquet")
+    run("sort flights.parquet --by delay --order desc --limit 2 -o worst.csv", url=plain.url)
+    assert (tmp_path / "worst.csv").read_text().splitlines() == ["from,delay", "b,9", "a,7"]
+    names = ["flights.parquet", "a.TSV", "a.ndjson", "a.arrows", "a.feather"]
+    for source, target in pairwise(names):
+        run(f"sort {source} --by from --by delay --order asc --order desc -o {target}", url=plain.url)
+    assert (tmp_path / "a.TSV").read_text().startswith("from\tdelay")
+    assert feather.read_table(tmp_path / "a.feather").to_pydict() == {"from": list("aabb"), "delay": [7, None, 9, 5]}
+    stored = json.loads(run("datasets upload a.TSV", url=plain.url))
+    plain.http.delete(f"/v1/datasets/{stored['id']}")
+    assert stored["format"] == "tsv"
+    assert "--dataset" in run("plan sort flights.parquet --by delay", code=2)
+    plain.wait_idle()
+
+
+def test_csv_flags(run, plain):
+    assert run("sort - --header false --types 0:text", b"9\n10\n", url=plain.url) == b"10\n9\n"
+    assert b"'=1+1" in run("scan - --column n --escape-formulas", b"n,s\n1,=1+1\n", url=plain.url)
+
+
+def shown_on_a_terminal(line, stream, folder, url):
+    ours, theirs = pty.openpty()
+    env = environment(url=url) | {"TERM": "xterm"}
+    with subprocess.Popen([*COMMAND, *line.split()], cwd=folder, env=env, **{stream: theirs}) as command:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while more := os.read(ours, 4096):
+                shown += more
+    os.close(ours)
+    assert command.returncode == 0
+    return shown
+
+
+def test_a_terminal_gets_text(run, plain, tmp_path):
+    pq.write_table(pa.table({"k": [2, 1]}), tmp_path / "nameless")
+    pq.write_table(pa.table({"k": [2, 1]}), tmp_path / "k.parquet")
+    (tmp_path / "k.jsonl").write_text('{"k":2}\n{"k":1}\n')
+    np.save(tmp_path / "k.npy", [2, 1])
+    id = json.loads(run("datasets upload k.parquet", url=plain.url))["id"]
+    as_csv = [b"k", b"1", b"2"]
+    expected = {"nameless": as_csv, f"--dataset {id}": as_csv, "k.jsonl": [b'{"k":1}', b'{"k":2}'], "k.npy": [b"[1,2]"]}
+    for source, lines in expected.items():
+        assert shown_on_a_terminal(f"sort {source}", "stdout", tmp_path, plain.url).split() == lines
+    plain.http.delete(f"/v1/datasets/{id}")
+
+
 def test_a_private_server_comes_and_goes(run, tmp_path):
     assert run("sort x.npy --output indices") == npy(np.argsort(X, kind="stable"))
     assert not (tmp_path / "state").exists()
@@ -78,7 +131,7 @@ def test_exit_codes_tell_the_failures_apart(run, plain, start, tmp_path):
     assert "JSON list" in run("sort - --dtype int32", b"[3,1,2]\n", code=2, url=plain.url)
     run("status --url http://127.0.0.1:99999", code=2)
     assert "missing.npy" in run("sort missing.npy", code=2)
-    for line in ("sort x.npy --colour red", "sort", "sort x.npy -o no/such.npy", "sort x.npy -o out.csv", "frobnicate"):
+    for line in ("sort x.npy --colour red", "sort", "sort x.npy -o no/such.npy", "sort x.npy --key a --key a", "nod"):
         run(line, code=2)
     server = start(api_keys="me:secret")
     run("status", code=4, url=server.url)
@@ -87,16 +140,8 @@ def test_exit_codes_tell_the_failures_apart(run, plain, start, tmp_path):
 
 
 def test_a_terminal_gets_progress_bars(run, plain, tmp_path):
-    ours, theirs = pty.openpty()
-    env = environment(url=plain.url) | {"TERM": "xterm"}
-    with subprocess.Popen([*COMMAND, "sort", "x.npy", "-o", "y.npy"], stderr=theirs, cwd=tmp_path, env=env) as command:
-        os.close(theirs)
-        shown = b""
-        with suppress(OSError):
-            while more := os.read(ours, 4096):
-                shown += more
-    os.close(ours)
-    assert command.returncode == 0 and b"upload" in shown and b"download" in shown
+    shown = shown_on_a_terminal("sort x.npy -o y.npy", "stderr", tmp_path, plain.url)
+    assert b"upload" in shown and b"download" in shown
 
 
 def test_a_reader_that_leaves_is_no_error(run, plain, tmp_path):

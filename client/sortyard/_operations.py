@@ -170,9 +170,11 @@ def topk(data: Any, k: int, options: Mapping[str, Any]) -> Operation[Any]:
     if "limit" in options:
         raise TypeError("k is the limit")
     is_table = isinstance(data, Mapping) or (isinstance(data, Dataset) and data.format in _formats.TABLES_ONLY)
-    if (is_table or options.get("by") is not None) and not _tables.library_of(data):
+    is_foreign = (is_table or options.get("by") is not None) and not _tables.library_of(data)
+    if is_foreign or options.get("within") is not None:
         raise TypeError(
-            "topk takes a table only from pyarrow, pandas or Polars: use sort or argsort with order='desc' and limit=k"
+            "topk takes an array, or the rows of a pyarrow, pandas or Polars table: "
+            "use sort or argsort with order='desc' and limit=k"
         )
     return compute("sort", data, {"order": "desc", **options, "limit": k, "output": "both"})
 
@@ -223,7 +225,7 @@ def _refusal(route: str, options: dict[str, Any], planned: Plan) -> Operation[Ou
 
 def _job_in_parts(route: str, payload: Payload, query: Query, stays: bool) -> Operation[Answer]:
     # If this process dies, the server forgets its scratch datasets after this long.
-    scratch = {"durable": "false", "ttl": f"{300 + payload.size / _SLOWEST_BYTES_PER_SECOND:.0f}"}
+    scratch: Query = {"durable": "false", "ttl": f"{300 + payload.size / _SLOWEST_BYTES_PER_SECOND:.0f}"}
     made: list[Dataset] = []
     try:
         made.append((yield from _upload_parts(payload, scratch)))

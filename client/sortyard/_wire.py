@@ -166,9 +166,8 @@ def _records(content: bytes) -> list[Any]:
 
 def decode(answer: Answer) -> Any:
     body, headers, format = answer.body, answer.headers, answer.format
-    if format == "raw" and "sortyard-dtype" not in headers:  # a dataset that was stored with no type
-        format = _formats.of_content(body[:8].tobytes())
-    if format == "npy":
+    is_untyped = format == "raw" and "sortyard-dtype" not in headers  # a dataset can be
+    if format == "npy" or (is_untyped and body[:6].tobytes() == npy_format.MAGIC_PREFIX):
         shape, fortran, dtype, start = read_npy_header(body[:LONGEST_NPY_HEADER].tobytes())
         return np.ndarray(shape, dtype, body, start, order="F" if fortran else "C")
     if format in ("json", "jsonl"):

@@ -1,4 +1,4 @@
-"""Tables of pyarrow, pandas and Polars. None of the three is imported until one of its objects or an answer needs it."""
+"""Tables of pyarrow, pandas and Polars. None is imported until an object or an answer needs it."""
 
 import sys
 from collections.abc import Callable, Mapping

@@ -35,7 +35,7 @@ def job(route: str, data: Any, options: Mapping[str, Any]) -> Job:
     def restored(answer: pa.Table) -> Any:
         return _column_like(data, answer, getattr(data, "name", "")) if is_column else _table_like(data, answer)
 
-    if options.get("output") != "both":
+    if options.get("output") != "both" or options.get("within") is not None:
         return Job(table, options, restored)
 
     # The server gives a table's rows or their positions, so the positions go along as a column.

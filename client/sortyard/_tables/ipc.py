@@ -26,7 +26,7 @@ def write(table: pa.Table) -> list[memoryview]:
     sink = _Pieces()
     with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:
         writer.write_table(table)
-    return list(map(memoryview, sink.pieces))
+    return [memoryview(piece) for piece in sink.pieces]
 
 
 def read(body: memoryview, format: str) -> pa.Table:

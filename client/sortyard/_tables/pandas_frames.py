@@ -54,7 +54,7 @@ def job(route: str, data: Any, options: Mapping[str, Any]) -> Job:
         result = kept.iloc[slice(*(int(part) if part else None for part in str(window).split(":")))]
         result = (result.iloc[:, :0] if output == "indices" else result).assign()  # a copy, lazy if pandas can
         for name, label, column in zip(added, computed, answer.columns[-len(computed) :], strict=True):
-            if route == "scan" or output == "indices" or name in result:
+            if name is not within or name in result or output == "indices":  # `columns` may leave the lists out
                 result[name] = _from_arrow(column, sent[label].dtype, result.index)
         return _like(data, result)
 
@@ -131,7 +131,7 @@ def _converting(what: str) -> Iterator[None]:
 
 
 def _listed(frame: Any) -> str:
-    return ", ".join(map(repr, frame.columns[:_LISTED])) + ", ..." * (frame.shape[1] > _LISTED)
+    return ", ".join(map(repr, frame.columns[:_LISTED])) + (", ..." if frame.shape[1] > _LISTED else "")
 
 
 def _invalid(detail: str, code: str = "invalid_option") -> InvalidRequest:
