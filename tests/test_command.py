@@ -70,7 +70,7 @@ def test_tables_by_extension(run, plain, tmp_path):
 
 
 def test_csv_flags(run, plain):
-    assert run("sort - --header false --types 0:text", b"9\n10\n", url=plain.url) == b"10\n9\n"
+    assert run("sort - --header false --types column1:string", b"9\n10\n", url=plain.url) == b"10\n9\n"
     assert b"'=1+1" in run("scan - --column n --escape-formulas", b"n,s\n1,=1+1\n", url=plain.url)
 
 
