@@ -28,8 +28,14 @@ def several(value: Any) -> list[Any]:
 
 def _texts(name: str, value: Any) -> list[str]:
     if name == "types" and isinstance(value, Mapping):
-        return [f"{column}:{np.dtype(kind).name if isinstance(kind, type) else kind}" for column, kind in value.items()]
+        return [f"{column}:{_type_name(kind)}" for column, kind in value.items()]
     return list(map(str, several(value)))
+
+
+def _type_name(kind: Any) -> str:
+    if kind is str:
+        return "string"
+    return np.dtype(kind).name if isinstance(kind, type) else str(kind)
 
 
 def _text(name: str, value: Any) -> str:
