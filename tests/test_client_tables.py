@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from datetime import date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -144,7 +145,8 @@ def test_what_cannot_be_done_is_refused(client):
         client.scan(pd.DataFrame({"a": [1], "a_sum": [1]}), column="a")
     with pytest.raises(TypeError, match="mixed"):
         client.sort(FRAME, by="mixed")
-    for unsendable in (pl.LazyFrame({"k": [1]}), pl.DataFrame({"k": [object()]})):
+    dates = pd.Series([date(2020, 1, 1), datetime(2019, 1, 1, 5)])
+    for unsendable in (pl.LazyFrame({"k": [1]}), pl.Series([object()]), pl.Series([1], dtype=pl.Int128), dates):
         with pytest.raises(TypeError):
             client.sort(unsendable)
 
@@ -158,7 +160,7 @@ def test_polars(client):
             "category": pl.Series(["z", "a", None], dtype=pl.Categorical),
             "float": [float("nan"), 1.0, None],
             "zoned": pl.Series([3, 1, 2]).cast(pl.Datetime("ms", "Asia/Tokyo")),
-            "struct": [{"a": [1]}, None, {"a": []}],
+            "": [{"a": [1]}, None, {"a": []}],
         }
     ).sort("sorted")
     for by in frame.columns[:-1]:

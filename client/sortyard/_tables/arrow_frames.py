@@ -24,7 +24,10 @@ def as_table(data: Any) -> pa.Table:
     for name, dtype in frame.schema.items():
         if dtype == sys.modules["polars"].Object:  # Polars would export the objects' addresses
             raise TypeError(f"column {name!r} holds Python objects, which cannot be sent: drop or convert it")
-    return frame.to_arrow()
+    try:
+        return frame.to_arrow()
+    except pa.ArrowInvalid as error:
+        raise TypeError(f"a column has a type that Arrow lacks, such as Int128: cast it ({error})") from error
 
 
 def job(route: str, data: Any, options: Mapping[str, Any]) -> Job:
@@ -73,7 +76,11 @@ def _is_column(data: Any) -> bool:
 def _table_like(data: Any, answer: pa.Table) -> Any:
     if isinstance(data, pa.RecordBatch):
         return pa.RecordBatch.from_arrays(list(map(_in_one_chunk, answer.columns)), schema=answer.schema)
-    return answer if isinstance(data, pa.Table) else sys.modules["polars"].from_arrow(answer, rechunk=False)
+    if isinstance(data, pa.Table):
+        return answer
+    frame = sys.modules["polars"].from_arrow(answer, rechunk=False)
+    frame.columns = answer.column_names  # Polars renames a column that has no name
+    return frame
 
 
 def _column_like(data: Any, answer: pa.Table, name: str) -> Any:

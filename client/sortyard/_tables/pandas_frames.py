@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,11 @@ def _as_arrow(label: Hashable, column: Any, is_key: bool) -> pa.Array | pa.Chunk
         if is_key and isinstance(column.dtype, pd.CategoricalDtype | pd.PeriodDtype):
             ranks = column.array.asi8 if isinstance(column.dtype, pd.PeriodDtype) else column.array.codes
             return pa.array(ranks, mask=np.asarray(column.isna()))
-        return pa.array(np.asarray(column) if isinstance(column.dtype, pd.SparseDtype) else column, from_pandas=True)
+        array = pa.array(np.asarray(column) if isinstance(column.dtype, pd.SparseDtype) else column, from_pandas=True)
+    is_inferred_date = pa.types.is_date(array.type) and pd.api.types.is_object_dtype(column.dtype)
+    if is_inferred_date and any(isinstance(item, datetime) and item is not pd.NaT for item in column):
+        raise TypeError(f"column {label!r} mixes dates with datetimes, whose times would be lost: use to_datetime")
+    return array
 
 
 def _from_arrow(column: pa.ChunkedArray, source: Any, index: Any) -> Any:
@@ -116,7 +121,7 @@ def _from_arrow(column: pa.ChunkedArray, source: Any, index: Any) -> Any:
         return pd.arrays.ArrowExtensionArray(column)
     if pd.api.types.is_object_dtype(source):
         return pd.Series(column.to_pylist(), index, object)
-    if getattr(source, "na_value", None) is pd.NA:
+    if getattr(source, "na_value", None) is pd.NA and column.type != pa.float16():
         nullable = pd.array(np.empty(0, column.type.to_pandas_dtype())).dtype
         return nullable.__from_arrow__(column)
     return column.to_pandas().array.copy()  # or it would be read-only
