@@ -1,6 +1,6 @@
 """Tables through the client and a warm server on loopback, beside Polars and DuckDB."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,7 +34,7 @@ def _with_text(table: pa.Table) -> pa.Table:
 
 
 def _compare(
-    name: str, ours: Callable[[], Any], theirs: list[Callable[[], Any]], read: Callable[[Any], pa.Table]
+    name: str, ours: Callable[[], Any], theirs: Sequence[Callable[[], Any]], read: Callable[[Any], pa.Table]
 ) -> None:
     seconds, result = timed(ours, _REPEATS)
     result, cells = read(result), []

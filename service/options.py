@@ -50,7 +50,8 @@ def _parse_slice(text: str) -> tuple[int | None, int | None, int | None]:
     match = re.fullmatch(r"(-?\d{1,30})?:(-?\d{1,30})?(?::(-?\d{1,30})?)?", text, re.ASCII)
     if not match or (match[3] and not int(match[3])):
         raise ValueError("use START:STOP:STEP as in Python, such as :10 or ::-1, with a step other than 0")
-    start, stop, step = (int(part) if part else None for part in match.groups())
+    # No axis is so long, and the bounds then fit a message.
+    start, stop, step = (max(-(2**62), min(int(part), 2**62)) if part else None for part in match.groups())
     return start, stop, step
 
 

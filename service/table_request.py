@@ -1,5 +1,6 @@
 """From a request's options to what a helper is asked about a table."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -30,8 +31,16 @@ def _same_fields(kind: type[S], options: Options, **others: object) -> S:
     return kind(**{name: getattr(options, name) for name in kind.__struct_fields__ if name not in others}, **others)
 
 
+def _given(options: Options, names: Iterable[str]) -> list[str]:
+    """A default that is spelled out, as the OpenAPI page does, asks for nothing."""
+    fields = type(options).model_fields
+    return [
+        name for name in names if name in options.model_fields_set and getattr(options, name) != fields[name].default
+    ]
+
+
 def question_of(options: Options) -> Question:
-    for name in options.model_fields_set.intersection(_FOR_ARRAYS):
+    for name in _given(options, _FOR_ARRAYS):
         raise Problem("invalid_option", f"{name} is for arrays, and the data is a table. Leave it out.")
     if options.axis not in (-1, 0):
         raise Problem("invalid_option", "axis is for arrays, and the data is a table. Leave it out.")
@@ -46,6 +55,6 @@ def text_options(options: Options) -> TextOptions:
 
 
 def refuse_table_options(options: Options, *allowed: str) -> None:
-    for name in sorted(options.model_fields_set.intersection(_FOR_TABLES).difference(allowed)):
+    for name in _given(options, (name for name in _FOR_TABLES if name not in allowed)):
         about = "CSV" if name in TextOptions.__struct_fields__ else "tables"
         raise Problem("invalid_option", f"{name} is for {about}, and has no meaning for this data. Leave it out.")

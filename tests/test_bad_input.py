@@ -79,7 +79,7 @@ UNSUPPORTED = {
 }
 BAD_OPTIONS = [
     *("sort?colour=red", "sort?order=up", "sort?order=asc&order=desc", "sort?by=k", "sort?axis=2", "sort?axis=x"),
-    *("sort?op=sum", "sort?shape=7", "sort?shape=-1", "sort?format=csv", "sort?value_dtype=int8"),
+    *("sort?op=sum", "sort?shape=7", "sort?shape=-1", "sort?format=xml", "sort?value_dtype=int8"),
     *("sort?limit=-1", "sort?key=length", "sort?bits=0:8", "sort?bits=8:8", "sort?offsets=o", "scan?limit=1"),
     *("sort?output=both&format=npy", "scan?order=asc", "scan?op=mean", "scan?exclusive=maybe", "scan?initial=x"),
     *("scan?initial=1.5", "scan?initial=300&out_dtype=int8", "scan?out_dtype=bool", "scan?initial="),
@@ -143,7 +143,6 @@ def test_tables_need_their_key(plain):
 
 
 def test_unknown_formats(plain):
-    problem(plain.post("sort", "[1]", {"accept": "text/csv"}), 415, "unsupported_format")
     problem(plain.post("sort", "[1]", {"prefer": "respond-async"}), 422, "invalid_option")
     problem(plain.post("sort", pickle.dumps([1, 2])), 415, "unsupported_format")
     problem(plain.post("sort", "<a/>", {"content-type": "text/xml"}), 415, "unsupported_format")

@@ -47,7 +47,7 @@ def test_the_extension_chooses_the_format_and_overwriting_is_explicit(rooted):
     assert rooted.post("scan", b"", path="sums.json", out_path="sums.json", overwrite="true").status_code == 200
     assert (rooted.root / "sums.json").stat().st_mode & 0o777 == 0o600
     assert json.loads((rooted.root / "sums.json").read_text()) == [1, 4]
-    problem(rooted.post("scan", "[1]", out_path="sums.parquet"), 415, "unsupported_format")
+    assert rooted.post("scan", "[1]", out_path="sums.parquet").json()["format"] == "parquet"
 
 
 @pytest.mark.parametrize(

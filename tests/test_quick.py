@@ -80,7 +80,7 @@ def test_it_is_refused_where_it_could_differ_or_does_not_apply(plain):
     for body, options in [
         ("[[1],[2,3]]", {}),
         ("[1,null]", {}),
-        (npz(a=integers, b=integers, c=integers), {"by": "a"}),
+        (npz(a=integers, b=integers, c=integers), {"by": ["a", "b"]}),
     ]:
         problem(plain.post("sort", body, **QUICK, **options), 422, "invalid_option")
 
