@@ -16,6 +16,13 @@ HELPER_MODULE = "service.formats.helper"
 
 # Libraries keep some of what they free, so a helper that has grown this much is not kept.
 _RETIRE_AFTER_BYTES = 64 * MIB
+_MALLOC = {"hugetlb": 1, "mmap_threshold": 32 * MIB, "trim_threshold": 128 * MIB}
+_ENVIRONMENT = {
+    # Arrow's own allocators reserve far more than they use, and keep it, which no limit can tell apart.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    # Batches reuse one another's memory, rather than fault it in afresh. It is given back after each job.
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()),
+}
 
 
 class Helper:
@@ -28,7 +35,7 @@ class Helper:
         self.is_reusable = True
 
     async def start(self) -> None:
-        self._child = await Child.spawn(HELPER_MODULE, self._arena.fd, helper.Reply, self._receive)
+        self._child = await Child.spawn(HELPER_MODULE, self._arena.fd, helper.Reply, self._receive, **_ENVIRONMENT)
         self._child.send(helper.Attach(self._arena.fd))
 
     @property

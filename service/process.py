@@ -36,11 +36,13 @@ class Child(asyncio.Protocol):
         self.exited: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     @classmethod
-    async def spawn(cls, module: str, arena_fd: int, kinds: Any, on_message: Callable[[Any], None]) -> "Child":
+    async def spawn(
+        cls, module: str, arena_fd: int, kinds: Any, on_message: Callable[[Any], None], **defaults: str
+    ) -> "Child":
         ours, theirs = socket.socketpair()
         our_files, their_files = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # The child imports what we import, and nothing from the working directory besides.
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        env = defaults | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         env.pop("SORTYARD_API_KEYS", None)
         with theirs, their_files:
             passed = theirs.fileno(), their_files.fileno()

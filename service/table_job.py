@@ -151,11 +151,13 @@ class TableJob:
         fields, budgets, demand = problem.fields, self._runtime.budgets, self._demand
         if problem.code != "out_of_memory" or fields["retryable"] or fields["max_items"] is not None or demand is None:
             return problem
+        if budgets.fits(budgets.place(demand)):
+            return problem  # the estimate was too low, so it says nothing of what would fit
         return out_of_memory(
             fields["resource"],
             fields["required_bytes"],
             fields["available_bytes"],
             retryable=False,
-            max_items=min(budgets.max_items(demand), max(0, demand.count - 1)),
+            max_items=budgets.max_items(demand),
             spill_fits=not self._spills and budgets.fits(budgets.place(demand, spill=True)),
         )

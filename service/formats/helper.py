@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import resource
 from contextlib import suppress
 from functools import cached_property
@@ -128,8 +127,6 @@ class _Helper:
 
     @cached_property
     def _tables(self) -> "Sessions":
-        # Its own allocators reserve far more than they use, and keep it, which no limit can tell apart.
-        os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
         from service.tables.session import Sessions  # late, since pyarrow is slow to load
 
         sessions = Sessions(self._arena)

@@ -1,35 +1,58 @@
-"""What a table's job will take, from its schema and size alone. It errs on the high side."""
+"""What a table's job will take, from its schema and size alone. It errs on the high side, but
+for what only decoding shows: dictionaries that are written out in full, and text that is longer than its file."""
 
 import pyarrow as pa
 
-from gpu.memory.units import MIB
+from gpu.memory.units import GIB, MIB
 from gpu.tasks import INDEX, MASK, Scan, Sort, SortKey, Task, width
+from service.formats.media import Format
 from service.tables import layouts, text_keys
 from service.tables.columns import Roles
 from service.tables.formats.interface import Reader
-from service.tables.messages import Expect, Ordering, Question
+from service.tables.messages import Expect, Ordering, Question, Scanning
 from service.tables.sorting import WIDEST_CARRIED
 
 # For each row of a text key or a decimal scan, which are ranked or summed in several rounds.
 _ROUNDS_BYTES = 96
+# What batches in flight take, over the size of their cells.
+_WORKING_FACTORS = {"json": 128, "jsonl": 128, "csv": 32, "tsv": 32, "parquet": 24}
+_MOST_IN_FLIGHT = 4 * GIB
+_TEXT_FORMATS = ("json", "jsonl", "csv", "tsv")
+_SPELLED_BYTES = 32  # a number or a time
 
 
-def estimate(reader: Reader, roles: Roles, question: Question, budget: int) -> Expect:
+def estimate(reader: Reader, roles: Roles, question: Question, formats: tuple[Format, Format], budget: int) -> Expect:
     rows, cells = reader.rows, reader.cell_bytes(roles.needed)
     fields = [reader.schema.field(at) for at in roles.groups + roles.computed]
     if question.within is not None:
         rows = max(rows, reader.cell_bytes(roles.computed) // _item_bytes(fields[0].type))
     task = _largest_task(reader, roles, question, rows)
-    answer = reader.cell_bytes(roles.returned) * 9 // 8 + 16 * rows * (
-        not isinstance(question.job, Ordering) or not roles.returned
-    )
+    answer = _answer_bytes(reader, roles, question, rows, formats)
     moved = (task.input_bytes + task.output_bytes) * (1 if isinstance(question.job, Ordering) else 2) if task else 0
     has_rounds = any(not layouts.fixed_dtype(f.type) or pa.types.is_decimal(f.type) for f in fields)
-    heap = min(budget // 4, 2 * MIB + 8 * cells) + rows * (_ROUNDS_BYTES * has_rounds + 16 * bool(roles.groups))
+    # Batches in flight take less where there is less; see `Heap.map`.
+    in_flight = sum(
+        _WORKING_FACTORS.get(format, 16) * size for format, size in zip(formats, (cells, answer), strict=True)
+    )
+    heap = min(3 * budget // 8, _MOST_IN_FLIGHT, 8 * MIB + in_flight + 48 * rows)
+    heap += rows * (_ROUNDS_BYTES * has_rounds + 16 * bool(roles.groups))
+    if formats[0] in _TEXT_FORMATS or (formats[0] in ("npy", "npz") and has_rounds):
+        heap += 2 * cells  # their typed forms
     # Runs and views are expanded, to at least a byte a row.
     types = [reader.schema.field(at).type for at in roles.needed]
     own = cells * (not reader.is_view) + reader.rows * sum(layouts.takeable(type) != type for type in types)
     return Expect(task, reader.rows, own + moved + answer, heap, own)
+
+
+def _answer_bytes(reader: Reader, roles: Roles, question: Question, rows: int, formats: tuple[Format, Format]) -> int:
+    size = reader.cell_bytes(roles.returned)
+    added = len(roles.computed) if isinstance(question.job, Scanning) else not roles.returned
+    if formats[1] not in _TEXT_FORMATS:
+        return size * 9 // 8 + 32 * rows * added
+    names = sum(len(reader.schema.field(at).name) + 4 for at in roles.returned + roles.computed * added)
+    spelled = _SPELLED_BYTES * (added + len(roles.returned) * (formats[0] not in _TEXT_FORMATS))
+    # Its region grows by half at a time, and the old one is held meanwhile.
+    return (size + rows * (spelled + names * ("json" in formats[1]))) * 5 // 2
 
 
 def _item_bytes(type: pa.DataType) -> int:

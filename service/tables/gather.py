@@ -14,7 +14,7 @@ from service.tables.dictionaries import indices_of, with_dictionary
 
 T = TypeVar("T")
 
-_BATCHES_IN_BUDGET = 256
+_BATCHES_IN_BUDGET = 48  # with all that making one takes
 _INDEXING_BYTES_PER_ROW = 40
 # Batches have one number of rows unless a row can be this many times the mean.
 _EVEN_ENOUGH = 4
@@ -63,7 +63,7 @@ class Picker:
 def in_one_piece(column: pa.ChunkedArray, start: int, stop: int) -> pa.Array:
     chunks = [chunk for chunk in column[start:stop].chunks if len(chunk)]
     if len(chunks) == 1:
-        return chunks[0]
+        return with_dictionary(layouts.rebased(indices_of(chunks[0])), chunks[0])
     return with_dictionary(pa.concat_arrays(list(map(indices_of, chunks))), chunks[0])
 
 
@@ -75,6 +75,7 @@ class Answer:
         self._context = context
         self._parts = [part._replace(is_in_order=True) for part in parts] if order is None else parts
         self._order = order
+        self._share_of_budget = context.heap.budget // _BATCHES_IN_BUDGET
         self.schema = schema
         self.rows = rows
 
@@ -98,7 +99,7 @@ class Answer:
     ) -> Iterator[T]:
         parts = self._parts if columns is None else [self._parts[at] for at in columns]
         schema = self.schema if columns is None else pa.schema([self.schema.field(at) for at in columns])
-        batch_bytes = min(batch_bytes, self._context.heap.budget // _BATCHES_IN_BUDGET)
+        batch_bytes = min(batch_bytes, self._share_of_budget // (3 + growth))
         cuts, largest = self._cuts(parts, batch_bytes, decoded=growth > 0)
 
         def one(span: tuple[int, int]) -> T:
@@ -117,7 +118,8 @@ class Answer:
         """Where the batches start and end, and the size of the largest."""
         spreads = [self._spread(part.data, decoded) for part in parts]
         mean, longest = (max(1, sum(column)) for column in zip(*spreads, strict=True))
-        rows = max(1, min(batch_bytes // mean, *(layouts.most_rows(part.field.type) for part in parts)))
+        indexed = self._share_of_budget // _INDEXING_BYTES_PER_ROW
+        rows = max(1, min(batch_bytes // mean, indexed, *(layouts.most_rows(part.field.type) for part in parts)))
         if longest <= _EVEN_ENOUGH * mean or self.rows * longest <= batch_bytes:
             return [*range(0, self.rows, rows), self.rows], min(rows, self.rows) * longest
         even = sum(most for usual, most in spreads if usual == most)

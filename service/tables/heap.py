@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,6 +23,7 @@ class Heap:
         self._threads = threads
         self.total = 0
         self.budget = budget
+        self._maps: list[deque[Future[Any]]] = []
 
     def keep(self, size: int) -> None:
         """For memory that is about to be allocated, and stays until the job ends."""
@@ -42,6 +43,7 @@ class Heap:
         """In order, and in parallel. `bytes_each` bounds what one call allocates, its result included."""
         ahead = max(1, min(self._threads, self.budget // _PARALLEL_SHARE // max(1, bytes_each)))
         running: deque[Future[R]] = deque()
+        self._maps.append(running)
         charged = 0
         try:
             for item in items:
@@ -54,5 +56,15 @@ class Heap:
             while running:
                 yield running.popleft().result()
         finally:
-            wait([future for future in running if not future.cancel()])
+            _end(running)
+            self._maps = [other for other in self._maps if other is not running]
             self.total -= charged
+
+    def close(self) -> None:
+        """After an error, a map that was left half-way may still have calls running, which write to regions."""
+        for running in self._maps:
+            _end(running)
+
+
+def _end(running: deque[Future[Any]]) -> None:
+    wait([future for future in running if not future.cancel()])

@@ -33,7 +33,7 @@ def run_job(
     registry.check_text_options(job.text, format, answer_format)
     reader = registry.READERS[format](data, format, job.text, context.heap)
     roles = columns.roles(job.question, reader.schema)
-    context.ask(estimate(reader, roles, job.question, job.budget))
+    context.ask(estimate(reader, roles, job.question, (format, answer_format), job.budget))
 
     keeps_cells = answer_format in reader.own_formats
     table = Table(context, reader, data, roles.needed, keeps_cells)

@@ -55,6 +55,11 @@ def nulls_of(array: pa.Array) -> NDArray[np.bool_]:
     return items_of(array.is_null())
 
 
+def rebased(array: pa.Array) -> pa.Array:
+    """pyarrow's casts of a slice of text allocate for all the rows before it too, so it is copied first."""
+    return pa.concat_arrays([array]) if array.offset and not fixed_dtype(array.type) else array
+
+
 def takeable(type: pa.DataType) -> pa.DataType:
     """The nearest type whose rows pyarrow can reorder."""
     if types.is_string_view(type):
@@ -92,7 +97,7 @@ def converted(array: pa.Array, type: pa.DataType) -> pa.Array:
         # A run for each row is valid for any type of value, and a new order leaves few longer ones.
         ends = pa.array(np.arange(1, len(array) + 1), type.run_end_type)
         return pa.RunEndEncodedArray.from_arrays(ends, converted(array, type.value_type), type)
-    return array.cast(type)
+    return rebased(array).cast(type)
 
 
 def most_rows(type: pa.DataType) -> int:

@@ -48,9 +48,11 @@ class Regions:
         self._arena = np.frombuffer(arena, np.uint8)
         self._ask = ask
         self._granted = 0
+        self._held: set[int] = set()
 
     def reserve(self, size: int, in_arena: bool = False) -> Region:
         granted, descriptor = self._ask(m.Reserve(max(size, 1), in_arena))
+        self._held.add(self._granted)
         self._granted += 1
         if granted.offset is not None:
             return Region(self._granted - 1, self._arena[granted.offset : granted.offset + size], granted.offset)
@@ -73,6 +75,12 @@ class Regions:
     def shrink(self, region: Region, size: int) -> None:
         self._ask(m.Shrink(region.number, size))
         region.data = region.data[:size]
+        if not size:
+            self._held.discard(region.number)
+
+    def release_all(self) -> None:
+        while self._held:
+            self._ask(m.Shrink(self._held.pop(), 0))
 
     def release(self, columns: Iterable[Placed | None]) -> None:
         """Nothing may use their items afterwards."""

@@ -1,10 +1,12 @@
 """The helper's end of a table's job: its threads, its limit on memory, and the conversation with the API process."""
 
+import gc
+import logging
 import mmap
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 
 import pyarrow as pa
 
@@ -15,6 +17,8 @@ from service.tables.context import Context
 from service.tables.heap import Heap
 from service.tables.job import run_job
 from service.tables.regions import Asker, Regions
+
+log = logging.getLogger("sortyard.helper")
 
 _MOST_THREADS = 16
 # The limit is a backstop for a file that lies about its size, and counts address space that is never touched.
@@ -37,17 +41,27 @@ class Sessions:
                 data = mmap.mmap(files[0], job.size, access=mmap.ACCESS_READ) if job.size else b""
             else:
                 data = self._arena[job.offset : job.offset + job.size]
-            allowance = _Allowance(ask)
+            return self._converse(job, pa.py_buffer(data), files[-1] if job.writes_file else None, ask)
+
+    def _converse(self, job: m.TableJob, data: pa.Buffer, file: int | None, ask: Asker) -> m.Answered:
+        allowance = _Allowance(ask)
+
+        def ask_with_spare_returned(message: m.Ask) -> tuple[m.Granted, int | None]:
+            if isinstance(message, m.Reserve | m.Compute):
+                allowance.lower_to(heap.total, job.budget)
+            return ask(message)
+
+        regions, extra = Regions(self._arena, ask_with_spare_returned), 0
+        # If the data takes more than it was measured at, the job starts again with more, until the budget refuses.
+        while True:
             heap = Heap(allowance.raise_to, job.budget, self._pool, self._threads)
-            allowance.raise_to(0)
-
-            def ask_with_spare_returned(message: m.Ask) -> tuple[m.Granted, int | None]:
-                if isinstance(message, m.Reserve | m.Compute):
-                    allowance.lower_to(heap.total, job.budget)
-                return ask(message)
-
-            context = Context(heap, Regions(self._arena, ask_with_spare_returned), ask_with_spare_returned)
-            return run_job(job, pa.py_buffer(data), context, self._writers, files[-1] if job.writes_file else None)
+            heap.keep(extra)
+            with suppress(MemoryError), closing(heap):
+                return run_job(job, data, Context(heap, regions, ask_with_spare_returned), self._writers, file)
+            extra = max(4 * extra, _LIMIT_SLACK)
+            log.warning("a table took more memory than it was measured at; trying again with %d MiB more", extra // MIB)
+            gc.collect()
+            regions.release_all()
 
 
 class _Allowance:

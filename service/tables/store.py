@@ -13,7 +13,7 @@ from service.tables.dictionaries import indices_of, share_a_dictionary, unified,
 from service.tables.regions import Region
 
 # Gathering rows costs a call for each chunk.
-FEW_CHUNKS = 32
+_FEW_CHUNKS = 64
 # A smaller table stays where it was decoded.
 _WORTH_A_REGION = 256 * KIB
 _ALIGNMENT = 64
@@ -36,7 +36,7 @@ class Store:
         return [self.with_one_dictionary(column) for column in kept]
 
     def in_few_chunks(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        if column.num_chunks <= 2 * FEW_CHUNKS:
+        if column.num_chunks <= 2 * _FEW_CHUNKS:
             return column
         return self.joined(column.chunks, column.type, column.nbytes)
 
@@ -48,7 +48,7 @@ class Store:
         self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], size: int, copies_views: bool
     ) -> list[pa.ChunkedArray]:
         heap = self._context.heap
-        chunk_bytes = min(max(size // FEW_CHUNKS, MIB), heap.budget // 64, GIB)
+        chunk_bytes = min(max(size // _FEW_CHUNKS, MIB), heap.budget // 64, GIB)
         groups = self._grouped(batches, chunk_bytes, copies_views)
         placed = (self._with_room(group, size, copies_views) for group in groups)
         kept = list(heap.map(_parked, placed, 2 * min(chunk_bytes, size)))

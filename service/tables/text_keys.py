@@ -33,7 +33,7 @@ _RANKING_BYTES_PER_ROW = 64
 
 def _as_binary(array: pa.Array) -> pa.Array:
     if pa.types.is_fixed_size_binary(array.type):
-        return array.cast(pa.large_binary())
+        return pa.concat_arrays([array]).cast(pa.large_binary())
     return array.view(pa.large_binary() if array.type in (pa.large_string(), pa.large_binary()) else pa.binary())
 
 
@@ -41,7 +41,9 @@ def _keys(array: pa.Array, skip: int, longest: int) -> NDArray[Any]:
     """Of the bytes from `skip` on. The length of one that goes on is 13, and a null's key is zero."""
     array = _as_binary(array)
     is_whole = not skip and longest <= INLINE_BYTES
-    views = (array if is_whole else pc.binary_slice(array, skip, skip + INLINE_BYTES)).cast(pa.binary_view())
+    views = (layouts.rebased(array) if is_whole else pc.binary_slice(array, skip, skip + INLINE_BYTES)).cast(
+        pa.binary_view()
+    )
     keys = np.frombuffer(views.buffers()[1], KEY_TYPE, len(views), 16 * views.offset)
     if is_whole and not array.null_count:
         return keys
@@ -71,7 +73,7 @@ def short_values(context: Context, column: pa.ChunkedArray) -> Placed:
 
 def restored(keys: pa.Array, type: pa.DataType) -> pa.Array:
     """The reverse of `short_values`."""
-    views = pa.Array.from_buffers(pa.binary_view(), len(keys), [None, keys.buffers()[1]], offset=keys.offset)
+    views = pa.Array.from_buffers(pa.binary_view(), len(keys), [None, pa.py_buffer(layouts.items_of(keys))])
     return views.cast(pa.large_binary() if type in (pa.large_string(), pa.large_binary()) else pa.binary()).view(type)
 
 
