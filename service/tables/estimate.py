@@ -27,7 +27,7 @@ def estimate(reader: Reader, roles: Roles, question: Question, formats: tuple[Fo
     if question.within is not None:
         rows = max(rows, reader.cell_bytes(roles.computed) // _item_bytes(fields[0].type))
     task = _largest_task(reader, roles, question, rows)
-    answer = _answer_bytes(reader, roles, question, rows, formats)
+    answer = _answer_bytes(reader, roles, question, formats) + 32 * (rows - reader.rows)
     moved = (task.input_bytes + task.output_bytes) * (1 if isinstance(question.job, Ordering) else 2) if task else 0
     has_rounds = any(not layouts.fixed_dtype(f.type) or pa.types.is_decimal(f.type) for f in fields)
     # Batches in flight take less where there is less; see `Heap.map`.
@@ -44,8 +44,8 @@ def estimate(reader: Reader, roles: Roles, question: Question, formats: tuple[Fo
     return Expect(task, reader.rows, own + moved + answer, heap, own)
 
 
-def _answer_bytes(reader: Reader, roles: Roles, question: Question, rows: int, formats: tuple[Format, Format]) -> int:
-    size = reader.cell_bytes(roles.returned)
+def _answer_bytes(reader: Reader, roles: Roles, question: Question, formats: tuple[Format, Format]) -> int:
+    rows, size = reader.rows, reader.cell_bytes(roles.returned)
     added = len(roles.computed) if isinstance(question.job, Scanning) else not roles.returned
     if formats[1] not in _TEXT_FORMATS:
         return size * 9 // 8 + 32 * rows * added
