@@ -24,7 +24,8 @@ from service.work import Work, prepare
 
 # JSON this small is parsed in about a millisecond, so it may hold up the event loop.
 _INLINE_JSON_BYTES = 32 * KIB
-_JSON_SNIFF_BYTES = 4 * KIB
+_TEXT_SNIFF_BYTES = 4 * KIB
+_SEARCHED_BYTES = 64 * KIB  # at a time
 _SPOOLED_BYTES = 16 * MIB  # at a time
 
 
@@ -83,7 +84,8 @@ class Intake:
         if format == "raw":
             media.check_really_raw(head, source.media_type)
             return await self._inspect_raw()
-        declared, format = format, format or media.recognise(head, source.media_type)
+        declared = format
+        format = format or media.format_of_magic(head) or media.format_of_text(await source.peek(_TEXT_SNIFF_BYTES))
         if format == "npy":
             header = await source.peek(npy.header_size(head))
             schema = npy.parse_header(header)
@@ -91,11 +93,19 @@ class Intake:
                 return await self._table(format)
             source.skip(len(header))
             return self._packed(schema, "npy", len(header))
-        if format == "json" and media.is_json_table(await source.peek(_JSON_SNIFF_BYTES)):
+        if format == "json" and media.is_json_table(await source.peek(_TEXT_SNIFF_BYTES)):
             return await self._table(declared or "json or jsonl")
         if format in media.TABLE_FORMATS or (format == "npz" and self._options.offsets is None):
-            return await self._table(format)
-        return await self._inspect_encoded(format)
+            table = await self._table(format)
+            if format == "csv" and source.media_type == media.FORM and not await _has_line_break(table.data):
+                raise media.lost_line_breaks()
+            return table
+        try:
+            return await self._inspect_encoded(format)
+        except Problem as problem:
+            if format == "json" and not declared and problem.code == "malformed_input":
+                raise Problem(problem.code, f"{problem.detail} {media.IF_CSV}", **problem.fields) from None
+            raise
 
     def _answer_format(self) -> Format | None:
         return self._options.format or next(iter(self._accepted), None)
@@ -240,6 +250,14 @@ async def _spool(body: Body, file: OnDisk, room: Lease) -> int:
             await file.write(piece, received)
         received += size
     return received
+
+
+async def _has_line_break(text: Content) -> bool:
+    for start in range(0, text.size, _SEARCHED_BYTES):
+        piece = await text.read(start, _SEARCHED_BYTES)
+        if b"\n" in piece or b"\r" in piece:
+            return True
+    return False
 
 
 def _check_size(format: str | None, size: int) -> None:

@@ -1,6 +1,7 @@
 """Bad input gets the contract's error, quickly, and costs the next request nothing."""
 
 import io
+import json
 import os
 import pickle
 import signal
@@ -207,3 +208,50 @@ def test_damage_is_never_the_servers_fault(plain, body, draws):
     for position in draws.draw(st.lists(st.integers(0, len(body) - 1), min_size=1, max_size=3)):
         damaged[position] = draws.draw(st.integers(0, 255))
     assert plain.post("sort", bytes(damaged)).status_code in (200, 400, 415, 422)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("[id],k\nb,2\na,1\n", "[id],k\na,1\nb,2\n"),
+        ("[Report]\nv,k\nb,2\na,1\n", "[Report]\nv,k\na,1\nb,2\n"),
+        ("# note\n[id],k\nb,2\na,1\n", "# note\n[id],k\na,1\nb,2\n"),
+        ("v,k\r\nb,2\r\na,1\r\n\x1a", "v,k\r\na,1\r\nb,2\r\n"),
+        ("v,k\n\x1b[1mb,2\na,1\n", "v,k\na,1\n\x1b[1mb,2\n"),
+        ("v" * 100_000 + ",k\nb,2\na,1\n", "v" * 100_000 + ",k\na,1\nb,2\n"),
+        ('{"k":2,"v":"[a"}\n', '{"k":2,"v":"[a"}\n'),
+        ('{"k":2,"v":{"a":[1]}}\r\n\x1a', '{"k":2,"v":{"a":[1]}}\n'),
+        ('{"k":[2,1]}\n', '{"k":[1,2]}'),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_text_that_looks_bad_is_recognised(plain, body, expected):
+    assert plain.post("sort", body, {"content-type": "application/x-www-form-urlencoded"}, by="k").text == expected
+
+
+def test_a_long_body_with_no_line_break_is_blamed_on_curl(plain):
+    response = plain.post("sort", "1,2" * 100_000, {"content-type": "application/x-www-form-urlencoded"})
+    assert "--data-binary" in problem(response, 400, "malformed_input")["detail"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    ['// note\n{"k":2}\n{"k":1}\n', f'# {"a" * 300}\n{{"k":2}}\n', "/* a\nb */ [2,1]", "[1],v\n2,3\n", "{id},v\n2,3\n"],
+    ids=lambda text: text[:8],
+)
+def test_what_is_neither_json_nor_plainly_csv_is_told_the_content_type(plain, body):
+    assert "Content-Type: text/csv" in problem(plain.post("sort", body), 400, "malformed_input")["detail"]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_text_of_an_eighth_of_a_small_budget_is_sorted(start, format):
+    keys = np.random.default_rng(0).permutation(30_000).tolist()
+
+    def text(keys):
+        if format == "csv":
+            return "k,v\n" + "".join(f"{k},{k:a>90}\n" for k in keys)
+        return "".join(json.dumps({"k": k, "v": f"{k:a>80}"}, separators=",:") + "\n" for k in keys)
+
+    response = start(host_memory_limit="24MiB").post("sort", text(keys), by="k", spill=True)
+    assert response.status_code == 200, response.text
+    assert response.text == text(sorted(keys))

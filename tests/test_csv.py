@@ -37,6 +37,11 @@ def column(cells, computed=True, delimiter=",", **options):
     return reader.typed(0, table[0], computed)
 
 
+def compared(cells, as_groups=False, **options):
+    reader, table = load("".join(f'"{cell}",x\n' for cell in ["v", *cells]), header=True, skip_rows=0, **options)
+    return reader.compared(0, table[0], as_groups).to_pylist()
+
+
 def echoed(data, format="csv", answer=None, **options):
     return written_back(*load(data, format, **options), answer or format)
 
@@ -283,6 +288,44 @@ def test_options_settle_a_column(options, cell, expected):
 )
 def test_a_cell_that_does_not_fit_its_type(kind, cell):
     refused("invalid_option", ["row 2", kind[:4]], column, ["", cell], types=(f"v:{kind}",))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1700000000.123456789", "1700000000.123456788"],
+        ["9007199254740993.00", "9007199254740992.00"],
+        ["0.1", "-0.10000000000000000001"],
+        ["$1,700,000,000.123456789", "$1,700,000,000.123456788"],
+        ["0.30000000000000001", *(f"{at}.5" for at in range(3000)), "0.3"],
+    ],
+)
+def test_keys_that_float64_would_tie_are_exact_and_values_are_rounded(cells):
+    exact = [Decimal(cell.replace(",", "").lstrip("$")) for cell in cells]
+    assert compared(cells, budget=SMALL) == compared(cells, as_groups=True) == exact
+    assert column(cells).to_pylist() == list(map(float, exact))
+
+
+@pytest.mark.parametrize("cells", [["1e-400", "1e-500"], ["0.0", "1e-400"], ["1.00000000000000000001e5", "1e5"]])
+def test_keys_that_no_type_tells_apart_are_refused(cells):
+    refused("ambiguous_input", ["exactly", "float64"], compared, cells)
+    assert len(set(compared(cells, types=("v:float64",)))) == 1
+
+
+@pytest.mark.parametrize("spelling", ["{!r}", "{:.17g}", "{:.18e}"])
+def test_keys_that_were_floats_stay_floats(spelling):
+    draw = random.Random(3)
+    floats = [draw.gauss(0, 1) * 10.0 ** draw.randrange(-200, 200) for _ in range(2000)] * 2 + [0.0, -0.0, 1.5]
+    assert compared([*map(spelling.format, floats), "1.50", "", "inf", "inf"]) == [*floats, 1.5, None, *[math.inf] * 2]
+
+
+def test_codes_with_leading_zeros_are_distinct_groups(plain):
+    assert compared(["007", "07", "7"]) == compared(["007", "07", "7"], True, types=("v:int8",)) == [7, 7, 7]
+    assert compared(["10", "0", "0.5"], as_groups=True) == [10, 0, 0.5]
+    body = "k,v\n7,1\n007,2\n07,3\n7,4\n"
+    assert plain.post("sort", body, by="v", group_by="k", limit=1).text == "k,v\n007,2\n07,3\n7,1\n"
+    assert plain.post("scan", body, column="v", group_by="k", format="json").json()["v_sum"] == [1, 2, 3, 5]
+    assert plain.post("sort", "k\n9007199254740993.0\n9007199254740992.0\n").text.endswith("3.0\n")
 
 
 def test_the_last_cell_of_a_long_column_counts():

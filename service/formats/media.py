@@ -27,9 +27,10 @@ MEDIA_TYPES: dict[Format, str] = {
 TABLE_FORMATS = ("jsonl", "csv", "tsv", "arrow", "arrows", "parquet")  # these hold nothing else
 NPY_MAGIC = b"\x93NUMPY"
 SNIFF_BYTES = 256
+IF_CSV = "If it is CSV, send Content-Type: text/csv."
 
-_FORM = "application/x-www-form-urlencoded"  # what `curl -d` sends
-_GENERIC = ("", _FORM, "text/plain", MEDIA_TYPES["raw"])
+FORM = "application/x-www-form-urlencoded"  # what `curl -d` sends
+_GENERIC = ("", FORM, "text/plain", MEDIA_TYPES["raw"])
 _BY_MEDIA_TYPE = {media_type: name for name, media_type in MEDIA_TYPES.items()}
 _HARMLESS_IN_ACCEPT = ("*/*", "application/*")
 _BY_EXTENSION: dict[str, Format] = {f".{name}": name for name in MEDIA_TYPES}
@@ -43,6 +44,13 @@ _BY_MAGIC: dict[bytes, Format] = {
     b"PAR1\x15": "parquet",
 }
 _SEND_INSTEAD = "Send JSON, JSON Lines, CSV, Arrow, Parquet, .npy, .npz, or raw bytes with dtype."
+_COMMENTS = re.compile(r"(?:\s*+(?:(?://|#)[^\r\n]*+|/\*(?s:.*?)\*/))++\s*+")
+_JSON_START = re.compile(r'\{\s*["}]|\[\s*(?:["{\[]|-?[\d.]+\s*,)')
+# As in `[id],v` or a title, `[Report]`.
+_BRACKETED_NAME = re.compile(
+    r"\s*\[(?!(?:true|false|null|none|nan|inf|infinity)\s*\])[^\W\d][^\[\],\r\n]*\]\s*\S", re.IGNORECASE
+)
+_CONTROLS = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # but not ESC, which colours logs
 
 
 def media_type(content_type: str) -> str:
@@ -69,25 +77,26 @@ def raw_headers(schema: Schema) -> dict[str, str]:
     return headers | {"sortyard-shape": ",".join(map(str, schema.shape))}
 
 
-def recognise(head: bytes, media: str) -> Format:
-    for magic, format in _BY_MAGIC.items():
-        if head.startswith(magic):
-            return format
+def format_of_magic(head: bytes) -> Format | None:
+    return next((format for magic, format in _BY_MAGIC.items() if head.startswith(magic)), None)
+
+
+def format_of_text(head: bytes) -> Format:
     if not head:
         raise Problem("malformed_input", f"The body is empty. {_SEND_INSTEAD}")
-    text = _as_text(head)
-    if text is not None and text.lstrip()[:1] in ("[", "{", ""):
-        return "json"
-    if text is not None and media == _FORM and not re.search("[\r\n]", text):
-        raise Problem(
-            "malformed_input",
-            "The body is not JSON and has no line breaks. curl -d strips them: use --data-binary, "
-            "and write a list as [3,1,2].",
-        )
-    if text is not None:
-        return "csv"
-    raise Problem(
-        "unsupported_format", f"A body that starts with {quote(head[:16])} is not recognised. {_SEND_INSTEAD}"
+    if (text := _as_text(head)) is None:
+        detail = f"A body that starts with {quote(head[:16])} is not recognised. {_SEND_INSTEAD} {IF_CSV}"
+        raise Problem("unsupported_format", detail)
+    if (comments := _COMMENTS.match(text)) and _JSON_START.match(text, comments.end()):
+        raise Problem("malformed_input", f"The body looks like JSON below a comment. Remove the comment. {IF_CSV}")
+    return "json" if text.lstrip()[:1] in ("[", "{", "") and not _BRACKETED_NAME.match(text) else "csv"
+
+
+def lost_line_breaks() -> Problem:
+    return Problem(
+        "malformed_input",
+        "The body is not JSON and has no line breaks. curl -d strips them: use --data-binary, "
+        "and write a list as [3,1,2].",
     )
 
 
@@ -99,7 +108,7 @@ def is_json_table(head: bytes) -> bool:
 def check_really_raw(head: bytes, media: str) -> None:
     if head.startswith(NPY_MAGIC):
         raise Problem("ambiguous_input", "dtype means raw bytes, but the body is a .npy file. Leave out dtype.")
-    text = (_as_text(head) or "").strip() if media == _FORM else ""
+    text = (_as_text(head) or "").strip() if media == FORM else ""
     if text.startswith("[") and (text.endswith("]") or len(head) >= SNIFF_BYTES):
         raise Problem(
             "ambiguous_input",
@@ -110,8 +119,8 @@ def check_really_raw(head: bytes, media: str) -> None:
 
 def _as_text(head: bytes) -> str | None:
     # The head may end inside a character.
-    text = head.decode(json.detect_encoding(head), "replace").rstrip("\ufffd")
-    return None if not text or re.search("[\x00-\x08\x0e-\x1f]", text) else text
+    text = head.decode(json.detect_encoding(head), "replace").rstrip("\ufffd").removesuffix("\x1a")
+    return None if not text or _CONTROLS.search(text, 0, SNIFF_BYTES) else text
 
 
 @lru_cache(maxsize=64)

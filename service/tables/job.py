@@ -86,7 +86,7 @@ def _sorted_within(table: Table, roles: columns.Roles, job: m.Ordering) -> list[
 
 def _scans(table: Table, roles: columns.Roles, question: m.Question, job: m.Scanning) -> list[Part]:
     scanner = Scanner(table.context, job, table.rows)
-    scanner.group_by([make_key(table.context, table.field(at).name, table.values(at)) for at in roles.groups])
+    scanner.group_by([make_key(table.context, table.field(at).name, table.groups(at)) for at in roles.groups])
     parts = []
     for at in roles.computed:
         name = table.field(at).name

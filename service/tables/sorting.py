@@ -47,9 +47,13 @@ def ordered_key(context: Context, name: str, column: pa.ChunkedArray, job: Order
 
 def sort_table(table: Table, roles: Roles, question: Question, job: Ordering) -> Outcome:
     context, columns = table.context, list[Placed]()
-    keys = [(make_key(context, table.field(at).name, table.values(at)), SortKey(0)) for at in roles.groups]
+    groupings, orderings = list(map(table.groups, roles.groups)), list(map(table.keys, roles.computed))
+    keys = [
+        (make_key(context, table.field(at).name, values), SortKey(0))
+        for at, values in zip(roles.groups, groupings, strict=True)
+    ]
     keys += [
-        ordered_key(context, table.field(at).name, table.values(at), job, place)
+        ordered_key(context, table.field(at).name, orderings[place], job, place)
         for place, at in enumerate(roles.computed)
     ]
     sort_keys = tuple(part for key, model in keys for part in key.sort_keys(columns, model))
@@ -63,7 +67,7 @@ def sort_table(table: Table, roles: Roles, question: Question, job: Ordering) ->
     else:
         task = replace(task, limit=job.limit)
         task = replace(task, window=question.slice and Window.of(range(task.kept)[slice(*question.slice)]))
-        made = {id(table.values(at)): key for at, (key, _) in zip(roles.groups + roles.computed, keys, strict=True)}
+        made = {id(values): key for values, (key, _) in zip(groupings + orderings, keys, strict=True)}
         carried = _carried(context, parts, made, task, is_quick=job.algorithm == "quick" or not job.stable)
         returned = list(carried.values())
     positions = tuple(position_in(columns, placed) for placed in returned)

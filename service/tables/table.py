@@ -20,17 +20,20 @@ class Table:
         self._cells = dict(
             zip(needed, self.store.load(schema, reader.batches(needed), reader.cell_bytes(needed)), strict=True)
         )
-        self._values: dict[int, pa.ChunkedArray] = {}
         self.rows = len(self._cells[needed[0]])
 
     def field(self, column: int) -> pa.Field:
         return self._reader.schema.field(column)
 
     def values(self, column: int) -> pa.ChunkedArray:
-        """To compute on."""
-        if column not in self._values:
-            self._values[column] = self._reader.typed(column, self._cells[column], computed=True)
-        return self._values[column]
+        """To compute on. Fractions in text may be rounded."""
+        return self._reader.typed(column, self._cells[column], computed=True)
+
+    def keys(self, column: int) -> pa.ChunkedArray:
+        return self._reader.compared(column, self._cells[column], as_groups=False)
+
+    def groups(self, column: int) -> pa.ChunkedArray:
+        return self._reader.compared(column, self._cells[column], as_groups=True)
 
     def part(self, column: int) -> Part:
         """As the answer has it."""

@@ -61,6 +61,7 @@ class Column:
         self.name = name
         self.heap = heap
         self.rows = len(cells)
+        self.nbytes = cells.nbytes
         self._type = cells.type
         self._pieces: list[pa.Array] = []
         piece_bytes = min(1 << 20, heap.budget >> 9)

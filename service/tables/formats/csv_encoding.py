@@ -34,6 +34,12 @@ class Encoding:
     def _errors(self) -> str:
         return _AS_WINDOWS if self.name == "cp1252" else "strict"
 
+    def without_end_mark(self, data: pa.Buffer) -> pa.Buffer:
+        """DOS and some exports end a file with Ctrl-Z."""
+        mark = "\x1a".encode(self.name, "ignore")
+        end = max(0, data.size - len(mark))
+        return data[:end] if data[end:].to_pybytes() == mark else data
+
     def to_utf8(self, data: pa.Buffer, step: int) -> Iterator[bytes]:
         """A piece may end inside a character."""
         decoder = codecs.getincrementaldecoder(self.name)(self._errors)

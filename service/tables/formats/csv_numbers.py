@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from service.tables.formats.csv_column import Column, Kernel, Misfit, characters, matches, require
+from service.tables.formats.csv_rounding import false_tie, loses_digits
 
 _MINUS = "\N{MINUS SIGN}\N{EN DASH}"
 _SIGN = f"[-+{_MINUS}]?"
@@ -43,7 +44,7 @@ class Numbers:
         self._unit = ""
         self.mark = mark
 
-    def plain(self, computed: bool) -> pa.ChunkedArray | None:
+    def plain(self, computed: bool, compared: bool) -> pa.ChunkedArray | None:
         """The short way, for a column that Arrow reads rightly by itself."""
         column = self._column
         if not computed and column.find(lambda text: matches(text, "-?0[0-9].*")):
@@ -54,16 +55,18 @@ class Numbers:
 
         def fractions(text: pa.Array) -> pa.Array:
             values = cast(text)
-            require(not _loses_digits(text, computed).true_count)
+            require(not loses_digits(text, computed).true_count)
             return values
 
         points = self._point_is_usual or (self.mark is None and column.find_other(pattern(",")))
         if points and any(column.map(lambda text: b"." in characters(text).to_pybytes())):
-            floats = column.attempt(fractions)
-            return None if floats is None else pa.chunked_array(floats, pa.float64())
+            if (pieces := column.attempt(fractions)) is None:
+                return None
+            floats = pa.chunked_array(pieces, pa.float64())
+            return None if compared and false_tie(column, floats, lambda text: text) else floats
         return None
 
-    def infer(self, computed: bool) -> pa.ChunkedArray | None:
+    def infer(self, computed: bool, compared: bool) -> pa.ChunkedArray | None:
         """None where a column that is only converted would lose something."""
         column = self._column
         self._settle()
@@ -74,8 +77,10 @@ class Numbers:
                 if (integers := column.attempt(self._caster(kind))) is not None:
                     return pa.chunked_array(integers, kind)
             inexact = column.find(lambda text: pc.greater(pc.binary_length(text), _MOST_DIGITS))
-        elif not (inexact := self._find(lambda text: _loses_digits(text, computed))):
-            return self._convert(pa.float64())
+        elif not (inexact := self._find(lambda text: loses_digits(text, computed))):
+            floats = self._convert(pa.float64())
+            if not (compared and (inexact := false_tie(column, floats, self._bare))):
+                return floats
         if not self._find(lambda text: pc.invert(matches(text, "-?[0-9.]+"))):
             sizes = list(column.map(lambda text: _digits(self._bare(text))))
             whole, scale = max(size[0] for size in sizes), max(size[1] for size in sizes)
@@ -173,27 +178,3 @@ def _digits(text: pa.Array) -> tuple[int, int]:
     parts = pc.extract_regex(text, r"^-?0*(?P<whole>[0-9]*)\.?(?P<scale>[0-9]*)")
     whole, scale = (pc.max(pc.binary_length(part)).as_py() or 0 for part in parts.flatten())
     return whole, scale
-
-
-def _loses_digits(text: pa.Array, computed: bool) -> pa.Array:
-    """Which cells a float64 would not give back. Fractions that are computed on may round, but not to infinity."""
-    suspect = pc.greater(pc.binary_length(text), 15)
-    if computed and suspect.true_count:
-        suspect = pc.and_(suspect, pc.ascii_is_decimal(pc.ascii_ltrim(text, "-+")))
-    data = characters(text).to_pybytes()
-    if b"e" in data or b"E" in data:
-        size = pc.abs(text.cast(pa.float64()))
-        extreme = pc.is_inf(size) if computed else pc.or_(pc.is_inf(size), pc.less(size, 1e-307))
-        if extreme.true_count:
-            suspect = pc.or_(suspect, pc.and_(extreme, matches(text, ".*[0-9]")))
-    if not suspect.true_count:
-        return suspect
-    suspect = suspect.fill_null(False)
-    written = text.filter(suspect)
-    again = written.cast(pa.float64()).cast(pa.string())
-    return pc.replace_with_mask(suspect, suspect, pc.not_equal(_significant(written), _significant(again)))
-
-
-def _significant(text: pa.Array) -> pa.Array:
-    mantissa = pc.list_element(pc.split_pattern(pc.ascii_lower(text), "e"), 0)
-    return pc.ascii_trim(pc.replace_substring(mantissa, ".", ""), "+-0").cast(pa.string())

@@ -38,11 +38,12 @@ class CsvReader(Reader):
     own_formats = ("csv", "tsv")
 
     def __init__(self, data: pa.Buffer, format: str, options: TextOptions, heap: Heap) -> None:
-        self._data, self._format, self._options, self._heap = data, format, options, heap
+        self._format, self._options, self._heap = format, options, heap
         delimiter = checked_delimiter(options) or ("\t" if format == "tsv" else None)
         if options.skip_rows is not None and options.skip_rows < 0:
             raise Problem("invalid_option", f"skip_rows={options.skip_rows} must be 0 or more.")
         self._encoding = detect_encoding(data, options.encoding)
+        self._data = self._encoding.without_end_mark(data)
         self._step = max(1 << 12, min(2 << 20, heap.budget >> 9, data.size))
         self._dialect = dialect = self._detect(delimiter)
         self._syntax = Syntax(dialect.delimiter)
@@ -65,7 +66,10 @@ class CsvReader(Reader):
                     yield batch.select(columns)
 
     def typed(self, column: int, cells: pa.ChunkedArray, computed: bool) -> pa.ChunkedArray:
-        return self._typing.typed(column, cells, computed)
+        return self._typing.typed(column, cells, "values" if computed else "conversion")
+
+    def compared(self, column: int, cells: pa.ChunkedArray, as_groups: bool) -> pa.ChunkedArray:
+        return self._typing.typed(column, cells, "groups" if as_groups else "keys")
 
     def write_back(self, result: Result, format: str, sink: Sink) -> None:
         dialect = self._dialect

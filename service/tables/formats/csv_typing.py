@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +16,8 @@ from service.tables.formats.csv_numbers import Numbers, decimal_type
 from service.tables.heap import Heap
 from service.tables.text_options import TextOptions
 
+Use = Literal["conversion", "values", "keys", "groups"]
+
 _TYPES = {
     **{f"{sign}int{bits}": pa.type_for_alias(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)},
     **{name: pa.type_for_alias(name) for name in ("float32", "float64", "bool", "string")},
@@ -23,6 +26,7 @@ _TYPES = {
     "timestamp": pa.timestamp("s"),
 }
 _LISTED_NAMES = 50
+_CODE = "[-+]?0[0-9]+(?:[.,][0-9]*)?"  # 007 and 7 name different things
 
 
 class Typing:
@@ -33,13 +37,14 @@ class Typing:
         # The file's mark, as far as its first rows and the columns typed so far show it.
         self.decimal_mark = options.decimal or ("," if dialect.decimal_commas else ".")
 
-    def typed(self, at: int, cells: pa.ChunkedArray, computed: bool) -> pa.ChunkedArray:
+    def typed(self, at: int, cells: pa.ChunkedArray, use: Use) -> pa.ChunkedArray:
+        computed = use != "conversion"
         column = Column(self._names[at], cells, self._heap)
         declared = self._declared.get(column.name)
         if declared == pa.string():
             return column.text(trim=False)
         with self._heap.using(9 * column.rows):
-            values = self._infer(column, computed) if declared is None else self._read_as(column, declared)
+            values = self._infer(column, use) if declared is None else self._read_as(column, declared)
         if values is not None:
             self._heap.keep(values.nbytes)
             return values
@@ -53,11 +58,12 @@ class Typing:
         point_is_usual = self._dialect.delimiter != ";" and not self._dialect.decimal_commas
         return Numbers(column, self._options.decimal, point_is_usual)
 
-    def _infer(self, column: Column, computed: bool) -> pa.ChunkedArray | None:
+    def _infer(self, column: Column, use: Use) -> pa.ChunkedArray | None:
         """None for text."""
         if not (first := column.find(pc.is_valid)):
             return None
         holds, option = "dates", "`date_format`"
+        computed, compared = use != "conversion", use in ("keys", "groups")
         numbers = self._numbers(column)
 
         def looks_like(pattern: str) -> bool:
@@ -68,7 +74,9 @@ class Typing:
                 looks_like(format.layout) if format.layout else column.attempt(format.read) is not None
             ):
                 return read_formatted(column, format)
-            if (values := numbers.plain(computed)) is not None:
+            if use == "groups" and column.find(lambda text: matches(text, _CODE)):
+                return None
+            if (values := numbers.plain(computed, compared)) is not None:
                 return values
             if kind_of(first.text) == "date" and not column.find_other(f"{csv_dates.LOOKS_LIKE}|nan"):
                 return read_dates(column, computed, iso_only=format is not None)
@@ -80,7 +88,7 @@ class Typing:
             if column.is_mostly(csv_dates.LOOKS_LIKE):
                 return read_dates(column, computed, iso_only=format is not None)
             holds, option = "numbers", "`decimal`"
-            values = numbers.infer(computed)
+            values = numbers.infer(computed, compared)
             if computed and numbers.mark:
                 self.decimal_mark = numbers.mark
             return values

@@ -80,6 +80,10 @@ class Reader(ABC):
         """The column's values. If it is only converted, and not `computed` on, it stays text where there is doubt."""
         return cells
 
+    def compared(self, column: int, cells: pa.ChunkedArray, as_groups: bool) -> pa.ChunkedArray:
+        """Its values to sort or group by, among which no two that differ have been made equal."""
+        return self.typed(column, cells, computed=True)
+
     def write_back(self, result: Result, format: str, sink: Sink) -> None:
         """Its columns are cells, or typed ones that the job has made, which are never plain text or bytes."""
         raise NotImplementedError

@@ -1,7 +1,5 @@
 """Tables in JSON and JSON Lines. A cell is a value's own text, and is null where a record lacks the field."""
 
-import codecs
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu.memory.units import MIB
-from service.errors import Problem, quote
+from service.errors import Problem
 from service.formats.schema import MAX_COLUMNS
+from service.tables.formats import json_body, json_types, json_writer
 from service.tables.formats import json_syntax as syntax
-from service.tables.formats import json_types, json_writer
 from service.tables.formats.interface import Reader, Result, Sink
-from service.tables.formats.spelling import TEXT, characters, joined, offsets_of
+from service.tables.formats.spelling import TEXT, characters, offsets_of
 from service.tables.heap import Heap
 from service.tables.text_options import TextOptions
 
@@ -25,9 +23,6 @@ T = TypeVar("T")
 Block: TypeAlias = memoryview | pa.Array  # whole lines, or items of a document's list
 
 _VALUES = "values"
-_COLUMN_COUNT = f"A table needs from 1 to {MAX_COLUMNS} columns."
-_A_TABLE = "A table is an object of lists, or a list of records."
-_BARE_NON_FINITE = re.compile(r'("(?:[^"\\]++|\\.)*+")|-?Infinity|NaN')
 
 
 class _Survey(NamedTuple):
@@ -35,10 +30,6 @@ class _Survey(NamedTuple):
     sizes: dict[bytes, int]  # of each field's text
     first_record: int | None  # positions among the rows
     first_other: int | None
-
-
-class _BadLine(Exception):
-    """Its position in its block, and what is wrong."""
 
 
 class JsonTableReader(Reader):
@@ -50,17 +41,17 @@ class JsonTableReader(Reader):
         self._heap = heap
         self._shape: Literal["lists", "records", "values"]
         self._blocks: Sequence[Block] = []
-        text = _as_utf8(memoryview(data).cast("B"), heap)
+        text = json_body.as_utf8(memoryview(data).cast("B"), heap)
         if format == "jsonl":
             self._newline = b"\n" if re.search(b"\n", text) else b"\r"
-            self._blocks = list(_whole_lines(text, self._newline, syntax.block_bytes(heap)))
+            self._blocks = list(json_body.whole_lines(text, self._newline, syntax.block_bytes(heap)))
             self._block_cost = max((syntax.working_bytes(block) for block in self._blocks), default=0)
             sizes = self._survey()
         else:
             sizes = self._read_document(text)
         if not 0 < len(sizes) <= MAX_COLUMNS:
-            raise Problem("unsupported_type", _COLUMN_COUNT)
-        self.schema = pa.schema([(_name(name), TEXT) for name in sizes])
+            raise Problem("unsupported_type", json_body.COLUMN_COUNT)
+        self.schema = pa.schema([(json_body.column_name(name), TEXT) for name in sizes])
         self._sizes = list(sizes.values())
 
     def cell_bytes(self, columns: Sequence[int]) -> int:
@@ -82,7 +73,9 @@ class JsonTableReader(Reader):
 
     def write_back(self, result: Result, format: str, sink: Sink) -> None:
         def spell(column: pa.Array) -> pa.Array:
-            return _standard(column, one_line=format == "jsonl") if column.type == TEXT else json_writer.as_json(column)
+            if column.type == TEXT:
+                return json_writer.standard(column, one_line=format == "jsonl")
+            return json_writer.as_json(column)
 
         if self._shape == "lists" and format == "json":
             json_writer.write_lists(result, sink, spell)
@@ -92,12 +85,12 @@ class JsonTableReader(Reader):
 
     def _read_document(self, text: memoryview) -> dict[bytes, int]:
         with self._heap.using(syntax.working_bytes(text)):
-            document = _document(text)
+            document = json_body.checked_document(text)
             if (initial := chr(syntax.initials(document)[0])) not in "[{":
-                raise Problem("unsupported_type", f"The JSON is a single value. {_A_TABLE}")
+                raise Problem("unsupported_type", f"The JSON is a single value. {json_body.A_TABLE}")
             top = syntax.members(document)
             if initial == "{":
-                self._lists = _lists(top)
+                self._lists = json_body.column_lists(top)
         if initial == "{":
             self._heap.keep(sum(items.get_total_buffer_size() for items in self._lists))
             self._shape, self.rows = "lists", len(self._lists[0])
@@ -138,10 +131,10 @@ class JsonTableReader(Reader):
                     )
                 sizes.update(survey.sizes)
                 if len(sizes) > MAX_COLUMNS:
-                    raise Problem("unsupported_type", _COLUMN_COUNT)
+                    raise Problem("unsupported_type", json_body.COLUMN_COUNT)
                 self.rows += survey.rows
                 done += 1
-        except _BadLine as bad:
+        except json_body.BadLine as bad:
             line, reason = bad.args
             detail = f"Line {self._line_number(done, line)} is not valid JSON: {reason}. Write one value on each line."
             raise Problem("malformed_input", detail) from None
@@ -150,7 +143,7 @@ class JsonTableReader(Reader):
 
     def _survey_block(self, block: Block) -> _Survey:
         if isinstance(block, memoryview):
-            _check_lines(bytes(block), self._newline)
+            json_body.check_lines(bytes(block), self._newline)
         items = self._items(block)
         is_record = syntax.initials(items) == ord("{")
         firsts = [int(chosen.argmax()) if chosen.any() else None for chosen in (is_record, ~is_record)]
@@ -187,90 +180,3 @@ class JsonTableReader(Reader):
                 for start in range(0, rows, step):
                     cells = syntax.fields(records, names, start, min(rows, start + step))
                     yield pa.RecordBatch.from_arrays(cells, schema=schema)
-
-
-def _as_utf8(data: memoryview, heap: Heap) -> memoryview:
-    encoding = json.detect_encoding(bytes(data[:4]))
-    if encoding.startswith("utf-8"):
-        return data[len(codecs.BOM_UTF8) :] if encoding == "utf-8-sig" else data
-    heap.keep(2 * len(data))
-    with heap.using(4 * len(data)):
-        try:
-            return memoryview(str(data, encoding).encode())
-        except UnicodeError as error:
-            raise Problem("malformed_input", f"The body is not valid JSON: {error}. Save it as UTF-8.") from None
-
-
-def _whole_lines(text: memoryview, newline: bytes, size: int) -> Iterator[memoryview]:
-    if not re.search(rb"\S", text):
-        raise Problem("malformed_input", "The body is empty. Send one JSON value on each line.")
-    line_end, start = re.compile(newline), 0
-    while start < len(text):
-        stop = found.end() if (found := line_end.search(text, start + size)) else len(text)
-        yield text[start:stop]
-        start = stop
-
-
-def _check_lines(text: bytes, newline: bytes) -> None:
-    try:
-        text.decode()
-    except UnicodeDecodeError as error:
-        raise _BadLine(text.count(newline, 0, error.start), "it is not UTF-8") from None
-    for position, line in enumerate(syntax.lenient(text).split(newline)):
-        if line.strip(b" \t\r") and (reason := syntax.fault(line)):
-            raise _BadLine(position, reason)
-
-
-def _document(view: memoryview) -> pa.Array:
-    text = bytes(view)
-    if not text or text.isspace():
-        raise Problem("malformed_input", f"The body is empty. {_A_TABLE}")
-    if reason := syntax.fault(syntax.lenient(text)):
-        remedy = "Correct it there."
-        if at := re.search(r"byte (\d+)", reason):
-            line = text.count(b"\n", 0, int(at[1])) + 1
-            reason += f", on line {line}"
-        if reason.startswith("trailing characters"):
-            remedy = "If it is JSON Lines, send Content-Type: application/x-ndjson."
-        raise Problem("malformed_input", f"The body is not valid JSON: {reason}. {remedy}")
-    try:
-        return pa.array([text.strip()], pa.large_binary()).cast(TEXT)
-    except pa.ArrowInvalid:
-        raise Problem("malformed_input", "The body is not valid JSON: it is not UTF-8. Save it as UTF-8.") from None
-
-
-def _lists(table: syntax.Members) -> list[pa.Array]:
-    syntax.check_names(table)
-    if not 0 < len(table.values) <= MAX_COLUMNS:
-        raise Problem("unsupported_type", _COLUMN_COUNT)
-    names = [_name(name) for name in table.names.to_pylist()]
-    if (strays := np.flatnonzero(syntax.initials(table.values) != ord("["))).size:
-        raise Problem("unsupported_type", f"{quote(names[strays[0]])} is not a list. {_A_TABLE}")
-    cells = syntax.members(table.values)
-    syntax.check_nested(cells.values)
-    lengths = np.bincount(cells.parents, minlength=len(names)).tolist()
-    if len(set(lengths)) > 1:
-        found = quote(dict(zip(names, lengths, strict=True)))
-        raise Problem("unsupported_type", f"A table's columns must have one length, not {found}.")
-    return [cells.values.slice(at * rows, rows) for at, rows in enumerate(lengths)]
-
-
-def _name(name: bytes) -> str:
-    try:
-        return name.decode()
-    except UnicodeDecodeError:
-        shown = quote(name.decode(errors="surrogatepass"))
-        raise Problem("malformed_input", f"The name {shown} is not valid Unicode. Rename it.") from None
-
-
-def _standard(cells: pa.Array, one_line: bool) -> pa.Array:
-    """With NaN and the infinities in quotes."""
-    text = bytes(characters(cells))
-    if one_line and (b"\n" in text or b"\r" in text):
-        cells = pc.replace_substring_regex(cells, r"[\r\n]\s*", "")
-    if b"NaN" not in text and b"Infinity" not in text:
-        return cells
-    cells = pc.if_else(pc.is_in(cells, pa.array(syntax.NON_FINITE, TEXT)), joined('"', cells, '"'), cells)
-    nested = pc.match_substring_regex(cells, r"(?s)^[\[{].*(NaN|Infinity)").fill_null(False)
-    quoted = [_BARE_NON_FINITE.sub(lambda m: m[1] or f'"{m[0]}"', cell) for cell in cells.filter(nested).to_pylist()]
-    return pc.replace_with_mask(cells, nested, pa.array(quoted, TEXT))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from service.errors import Problem, quote
 from service.tables.formats import pacing
 from service.tables.formats.interface import Result, Sink
+from service.tables.formats.json_syntax import NON_FINITE
 from service.tables.formats.spelling import (
     TEXT,
     as_text,
@@ -32,6 +34,7 @@ Spell = Callable[[pa.Array], pa.Array]
 _VALUE_BYTES = 32  # a number or a date, and its offset
 _ESCAPED = b'\\"' + bytes(range(32))  # the backslash first, since the others bring their own
 _NOT_ESCAPED = bytes(code for code in range(256) if code not in _ESCAPED)
+_BARE_NON_FINITE = re.compile(r'("(?:[^"\\]++|\\.)*+")|-?Infinity|NaN')
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 
@@ -97,6 +100,19 @@ def _labels(names: list[str]) -> list[str]:
             detail = f"A JSON object cannot hold the name {quote(name)} twice. Rename one, or ask for arrow."
             raise Problem("invalid_option", detail)
     return [json.dumps(name, ensure_ascii=False) + ":" for name in names]
+
+
+def standard(cells: pa.Array, one_line: bool) -> pa.Array:
+    """JSON text as it came, but with NaN and the infinities in quotes."""
+    text = bytes(characters(cells))
+    if one_line and (b"\n" in text or b"\r" in text):
+        cells = pc.replace_substring_regex(cells, r"[\r\n]\s*", "")
+    if b"NaN" not in text and b"Infinity" not in text:
+        return cells
+    cells = pc.if_else(pc.is_in(cells, pa.array(NON_FINITE, TEXT)), joined('"', cells, '"'), cells)
+    nested = pc.match_substring_regex(cells, r"(?s)^[\[{].*(NaN|Infinity)").fill_null(False)
+    quoted = [_BARE_NON_FINITE.sub(lambda m: m[1] or f'"{m[0]}"', cell) for cell in cells.filter(nested).to_pylist()]
+    return pc.replace_with_mask(cells, nested, pa.array(quoted, TEXT))
 
 
 def as_json(array: pa.Array) -> pa.Array:

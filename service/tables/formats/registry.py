@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from service.errors import Problem
 from service.formats.media import Format
+from service.formats.schema import MAX_RANK
 from service.tables.formats.arrow import ArrowReader, write_arrow
 from service.tables.formats.csv_reader import CsvReader
 from service.tables.formats.csv_writer import write_csv
@@ -30,10 +31,25 @@ WRITERS = {format: writer for formats, _, writer in _FAMILIES for format in form
 
 # In one document, a comma always comes between two objects, and a string holds no line break.
 _OBJECT_AFTER_OBJECT = re.compile(rb"\}[ \t]*[\r\n]\s*\{")
+_NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}])')
+_ONE_WHOLE_LINE = re.compile(rb"\s*+[^\r\n]++[\r\n][\s\x1a]*+")
 
 
 def json_kind(data: pa.Buffer) -> Format:
-    return "jsonl" if _OBJECT_AFTER_OBJECT.search(memoryview(data)) else "json"
+    text = memoryview(data)
+    return "jsonl" if _OBJECT_AFTER_OBJECT.search(text) or _is_one_record(text) else "json"
+
+
+def _is_one_record(text: memoryview) -> bool:
+    """A line with an object, none of whose values is a list."""
+    depth = at = 0
+    while found := _NEXT_BRACKET.match(text, at):
+        if found[1] == b"[" and depth <= 1:
+            return False
+        depth, at = depth + (1 if found[1] in b"[{" else -1), found.end()
+        if not 0 < depth <= MAX_RANK:
+            break
+    return _ONE_WHOLE_LINE.fullmatch(text) is not None
 
 
 def check_text_options(options: TextOptions, format: Format, answer_format: Format) -> None:
