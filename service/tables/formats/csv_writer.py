@@ -1,11 +1,13 @@
 """Writes CSV and TSV. Arrow's own writer quotes all text or none, and has one encoding and one decimal mark."""
 
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from service.errors import Problem, quote
 from service.tables.formats import csv_numbers
@@ -18,7 +20,7 @@ from service.tables.text_options import TextOptions
 
 _HARMLESS = rf"\s*(?:-+|{csv_numbers.LOOKS_LIKE})\s*"
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}])"  # also in their full-width forms
-_WORK_BYTES = 4 << 20  # for one batch
+_WORK_BYTES = 16 << 20  # for one batch
 
 
 @dataclass(frozen=True)
@@ -80,11 +82,22 @@ def blank_rows(columns: Sequence[pa.Array]) -> pa.Array:
 
 def _lines(batch: pa.RecordBatch, style: Style) -> bytes | pa.Buffer:
     named = zip(batch.schema.names, batch.columns, strict=True)
-    cells = [_quoted(_spell(name, column, style), style) for name, column in named]
+    spelled = [_spell(name, column, style) for name, column in named]
+    cells = [_quoted(text, style) for text in spelled]
     if (blank := blank_rows(cells)).true_count:  # readers would drop them
         cells[0] = pc.if_else(blank, _join('"', cells[0], '"'), cells[0])
+    elif style.newline == "\n" and batch.nbytes < _WORK_BYTES and all(map(operator.is_, cells, spelled)):
+        return style.encoding.from_utf8(_unquoted_lines(cells, style.delimiter))
     cells[-1] = _join(cells[-1], style.newline)
     return style.encoding.from_utf8(characters(_join(*cells, between=style.delimiter)))
+
+
+def _unquoted_lines(cells: list[pa.Array], delimiter: str) -> pa.Buffer:
+    """Arrow's writer is quicker than joining."""
+    lines = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style="none")
+    pyarrow.csv.write_csv(pa.record_batch(cells, [""] * len(cells)), lines, options)
+    return lines.getvalue()
 
 
 def _spell(name: str, column: pa.Array, style: Style) -> pa.Array:
