@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from service.tables import layouts
 from service.tables.context import Context
-from service.tables.dictionaries import indices_of, with_dictionary
+from service.tables.dictionaries import dictionaries_of, indices_of, with_dictionary
 
 T = TypeVar("T")
 
@@ -62,9 +62,8 @@ class Picker:
 
 def in_one_piece(column: pa.ChunkedArray, start: int, stop: int) -> pa.Array:
     chunks = [chunk for chunk in column[start:stop].chunks if len(chunk)]
-    if len(chunks) == 1:
-        return with_dictionary(layouts.rebased(indices_of(chunks[0])), chunks[0])
-    return with_dictionary(pa.concat_arrays(list(map(indices_of, chunks))), chunks[0])
+    pieces = [layouts.compacted(indices_of(chunk)) for chunk in chunks]
+    return with_dictionary(layouts.rebased(pieces[0]) if len(pieces) == 1 else pa.concat_arrays(pieces), chunks[0])
 
 
 class Answer:
@@ -86,7 +85,7 @@ class Answer:
         return sum(map(self._share, (part.data for part in self._parts)))
 
     def _share(self, column: pa.ChunkedArray) -> int:
-        dictionary = column.chunk(0).dictionary.nbytes if pa.types.is_dictionary(column.type) and len(column) else 0
+        dictionary = sum(d.get_total_buffer_size() for chunk in column.chunks[:1] for d in dictionaries_of(chunk))
         return int(sum(indices_of(c).nbytes for c in column.chunks) * self.rows // max(1, len(column)) + dictionary)
 
     def map(

@@ -42,7 +42,11 @@ def position_in(columns: list[Placed], column: Placed) -> int:
 def decoded(context: Context, column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Without its extension type, and without its dictionary if the values have one width."""
     if isinstance(column.type, pa.BaseExtensionType):
+        is_bool = column.type.extension_name == "arrow.bool8"
         column = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
+        if is_bool:  # any byte but zero is true
+            context.heap.keep(len(column) // 4)
+            return column.cast(pa.bool_())
     type = column.type
     if types.is_null(type):
         context.heap.keep(9 * len(column))

@@ -12,6 +12,7 @@ from gpu.tasks import Sort
 from service.errors import Problem, quote
 from service.sort_rules import in_place
 from service.tables import layouts
+from service.tables.dictionaries import indices_of, indices_type, with_dictionary
 from service.tables.gather import Picker
 from service.tables.groups import heads
 from service.tables.messages import Ordering, Scanning
@@ -27,15 +28,21 @@ class Lists:
         self._table = table
         self._context = context = table.context
         self._name = table.field(column).name
-        self._column = lists = table.values(column)
+        lists = table.values(column)
+        is_inferred = pa.types.is_null(lists.type) or lists.type != layouts.takeable(table.field(column).type)
+        if is_inferred and lists.null_count == len(lists) and not layouts.is_list(lists.type):
+            context.heap.keep(8 * len(lists))  # no cell says what its type is
+            lists = pa.chunked_array([pa.nulls(len(lists), pa.list_(pa.int64()))])
         if not layouts.is_list(lists.type):
             raise Problem("invalid_option", f"within needs a list column, and {quote(self._name)} is a {lists.type}.")
+        self._type, chunks = lists.type, lists.chunks
+        self._column = lists = pa.chunked_array(list(map(indices_of, chunks)), indices_type(lists.type))
         # Flattening copies the items only where nulls hide some.
         context.heap.keep(32 * len(lists) + lists.nbytes * bool(lists.null_count))
         self._lengths = pc.list_value_length(lists).cast(pa.int64()).fill_null(0).to_numpy()
         self._edges = np.r_[0, np.cumsum(self._lengths)]
-        items = pa.chunked_array([chunk.flatten() for chunk in lists.chunks], lists.type.value_type)
-        self._items = table.store.with_one_dictionary(items)
+        items = [with_dictionary(chunk.flatten(), chunks[0].values) for chunk in lists.chunks]
+        self._items = pa.chunked_array(items, self._type.value_type)
 
     def sorted(self, job: Ordering) -> pa.ChunkedArray:
         context, columns = self._context, list[Placed]()
@@ -70,7 +77,7 @@ class Lists:
         limit: int | None,
     ) -> pa.ChunkedArray:
         """`items` gives those at some flat positions, of lists that start at others."""
-        context, old = self._context, self._column.type
+        context, old = self._context, self._type
         item = old.value_field if item_type == old.value_type else pa.field(old.value_field.name, item_type)
         type = pa.list_(item) if pa.types.is_list(old) else pa.large_list(item)
         if pa.types.is_fixed_size_list(old):

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
+from service.tables import nesting
+
 
 def storage(kind: pa.DataType) -> pa.DataType:
     return storage(kind.storage_type) if isinstance(kind, pa.BaseExtensionType) else kind
@@ -34,28 +36,9 @@ def map_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Ar
         new = [map_leaves(child, change) for child in old]
         if all(a is b for a, b in zip(old, new, strict=True)):
             return array
-        fields = [field.with_type(child.type) for field, child in zip(kind, new, strict=True)]
-        return pa.StructArray.from_arrays(new, fields=fields, mask=array.is_null() if array.null_count else None)
+        return nesting.with_children(array, new)
     if kind.num_fields != 1 or pa.types.is_union(kind):
         return change(array)
     items = array.values
     changed = map_leaves(items, change)
-    if changed is items:
-        return array
-    buffers = array.buffers()[: kind.num_buffers]
-    return pa.Array.from_buffers(_list_of(kind, changed.type), len(array), buffers, -1, array.offset, [changed])
-
-
-def _list_of(kind: pa.DataType, item: pa.DataType) -> pa.DataType:
-    if pa.types.is_map(kind):
-        return pa.map_(item.field(0), item.field(1), kind.keys_sorted)
-    field = kind.field(0).with_type(item)
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(field, kind.list_size)
-    makers = {
-        pa.ListType: pa.list_,
-        pa.LargeListType: pa.large_list,
-        pa.ListViewType: pa.list_view,
-        pa.LargeListViewType: pa.large_list_view,
-    }
-    return makers[type(kind)](field)
+    return array if changed is items else nesting.with_children(array, [changed])

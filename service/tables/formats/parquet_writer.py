@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from service.errors import Problem, quote
+from service.tables import nesting
 from service.tables.formats import parquet_footer as pf
 from service.tables.formats import thrift
 from service.tables.formats.arrow_checks import reason
@@ -83,6 +84,8 @@ def _declared(field: pa.Field) -> pa.Field:
     """The field as readers will get it."""
     with _writing(field):
         field = field.with_type(map_leaves(pa.nulls(0, field.type), partial(_storable, keep_views=True)).type)
+        if nesting.holds(field.type, lambda kind: pa.types.is_fixed_size_list(kind) and not kind.list_size):
+            raise pa.ArrowInvalid("lists with a fixed size of 0 cannot be read back")
         _empty_file(pa.schema([field]))
     return field
 

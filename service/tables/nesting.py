@@ -1,0 +1,98 @@
+"""Takes Arrow's nested arrays apart and puts them together again, without copying their children."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+types = pa.types
+
+_LISTS = {
+    pa.ListType: pa.list_,
+    pa.LargeListType: pa.large_list,
+    pa.ListViewType: pa.list_view,
+    pa.LargeListViewType: pa.large_list_view,
+}
+
+
+def child_types(type: pa.DataType) -> list[pa.DataType]:
+    """An extension's storage counts as its child. A dictionary's values and the ends of runs do not."""
+    if isinstance(type, pa.BaseExtensionType):
+        return [type.storage_type]
+    if types.is_run_end_encoded(type):
+        return [type.value_type]
+    return [type.field(at).type for at in range(type.num_fields)]
+
+
+def holds(type: pa.DataType, is_wanted: Callable[[pa.DataType], bool]) -> bool:
+    return is_wanted(type) or any(holds(child, is_wanted) for child in child_types(type))
+
+
+def with_child_types(type: pa.DataType, children: Sequence[pa.DataType]) -> pa.DataType:
+    """An extension whose storage changes is dropped."""
+    if children == child_types(type):
+        return type
+    if isinstance(type, pa.BaseExtensionType):
+        return children[0]
+    if types.is_run_end_encoded(type):
+        return pa.run_end_encoded(type.run_end_type, children[0])
+    fields = [type.field(at).with_type(child) for at, child in enumerate(children)]
+    if types.is_struct(type):
+        return pa.struct(fields)
+    if types.is_union(type):
+        return pa.union(fields, type.mode, type.type_codes)
+    if types.is_map(type):
+        return pa.map_(*children[0], type.keys_sorted)
+    if types.is_fixed_size_list(type):
+        return pa.list_(fields[0], type.list_size)
+    return _LISTS[type.__class__](fields[0])
+
+
+def children_of(array: pa.Array) -> list[pa.Array]:
+    """Those of a struct or a sparse union are sliced as it is. All others are whole."""
+    type = array.type
+    if isinstance(type, pa.BaseExtensionType):
+        return [array.storage]
+    if types.is_struct(type) or types.is_union(type):
+        return [array.field(at) for at in range(type.num_fields)]
+    return [array.values] if type.num_fields else []
+
+
+def with_children(array: pa.Array, children: Sequence[pa.Array], type: pa.DataType | None = None) -> pa.Array:
+    """The reverse of `children_of`. A `type` must have the layout of the array's own."""
+    if type is None:
+        type = with_child_types(array.type, [child.type for child in children])
+    if isinstance(array.type, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(type, children[0]) if type == array.type else children[0]
+    if types.is_struct(type):
+        return pa.StructArray.from_arrays(children, fields=list(type), mask=null_mask(array))
+    if types.is_run_end_encoded(type):
+        return pa.RunEndEncodedArray.from_arrays(array.run_ends, children[0], type).slice(array.offset, len(array))
+    if types.is_union(type) and type.mode == "sparse":
+        return pa.Array.from_buffers(type, len(array), [None, pa.py_buffer(union_codes(array))], children=children)
+    return pa.Array.from_buffers(type, len(array), array.buffers()[: type.num_buffers], -1, array.offset, children)
+
+
+def null_mask(array: pa.Array) -> pa.Array | None:
+    return array.is_null() if array.null_count else None
+
+
+def union_codes(array: pa.Array) -> NDArray[np.int8]:
+    """pyarrow's `type_codes` and `offsets` ignore where a slice starts."""
+    return np.frombuffer(array.buffers()[1] or b"", np.int8)[array.offset :][: len(array)]
+
+
+def union_offsets(array: pa.Array) -> NDArray[np.int32]:
+    return np.frombuffer(array.buffers()[2], np.int32, len(array), 4 * array.offset)
+
+
+def map_arrays(
+    array: pa.Array, is_wanted: Callable[[pa.DataType], bool], change: Callable[[pa.Array], pa.Array]
+) -> pa.Array:
+    """Changes the outermost arrays of the wanted types, in order."""
+    if is_wanted(array.type):
+        return change(array)
+    if not holds(array.type, is_wanted):
+        return array
+    return with_children(array, [map_arrays(child, is_wanted, change) for child in children_of(array)])
