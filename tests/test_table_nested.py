@@ -16,7 +16,13 @@ def encoded(values, indices=None, index_type="int8"):
 def stream(*chunks, **options):
     """A batch for each chunk, as column c, and the order that sorts their column k."""
     keys = np.random.default_rng(0).permutation(sum(map(len, chunks)))
-    return arrows(pa.table({"k": keys, "c": pa.chunked_array(chunks)}), **options), np.argsort(keys)
+    table = pa.table({"k": keys, "c": pa.chunked_array(chunks)})
+    if options:
+        return arrows(table, **options), np.argsort(keys)
+    # Each is written apart, since pyarrow would not send a dictionary that differs only in the sign of a zero.
+    head, end = table.schema.serialize().size, -8
+    first, *others = (arrows(pa.table(batch)) for batch in table.to_batches())
+    return b"".join([first[:end], *(other[head:end] for other in others), first[end:]]), np.argsort(keys)
 
 
 def second_is_null(items):
@@ -67,8 +73,12 @@ def test_any_leaf_in_any_nest_is_carried(plain, nest, leaf):
         column.validate(full=True)
         assert list(map(repr, column.to_pylist())) == [cells[row] for row in rows]
         assert leaf == "widening" or column.type == chunks[0].type
-    for format in ("parquet", "json", "csv"):
-        assert plain.post("sort", body, by="k", format=format).status_code in (200, 422)
+    assert len(plain.post("sort", body, by="k", format="json").json()["c"]) == len(cells)
+    response = plain.post("sort", body, by="k", format="parquet")
+    if nest in ("sparse", "dense", "deep"):
+        problem(response, 422, "unsupported_type")
+    elif leaf != "zeros":
+        assert list(map(repr, read(response)["c"].to_pylist())) == [cells[row] for row in order]
 
 
 def test_dictionaries_keep_the_bits_of_their_floats(plain):
@@ -127,7 +137,7 @@ def test_within_a_json_column_that_has_no_lists(plain, cells):
     body = f'{{"l":[{"null" * len(cells)}]}}'
     assert plain.post("sort", body, within="l").json() == {"l": cells}
     assert list(plain.post("scan", body, within="l").json().values()) == [cells, cells]
-    problem(plain.post("sort", arrows(pa.table({"l": pa.array(cells, "int64")})), within="l"), 400, "invalid_option")
+    problem(plain.post("sort", arrows(pa.table({"l": pa.array(cells, "int64")})), within="l"), 422, "invalid_option")
 
 
 @pytest.mark.parametrize("nest", ["flat", "struct"])

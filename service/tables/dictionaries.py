@@ -37,6 +37,19 @@ def with_dictionary(indices: pa.Array, model: pa.Array) -> pa.Array:
     return _encoded(indices, model.type, ((values, None) for values in dictionaries_of(model)))
 
 
+def with_takeable_values(array: pa.Array) -> pa.Array:
+    """So that its dictionaries of nested values can be decoded."""
+
+    def change(encoded: pa.Array) -> pa.Array:
+        values = encoded.dictionary
+        if not nesting.child_types(values.type):
+            return encoded
+        values = with_takeable_values(layouts.converted(values, layouts.takeable(values.type)))
+        return pa.DictionaryArray.from_arrays(encoded.indices, values, ordered=encoded.type.ordered, safe=False)
+
+    return nesting.map_arrays(array, is_dictionary, change)
+
+
 def _encoded(indices: pa.Array, type: pa.DataType, found: Iterator[tuple[pa.Array, pa.Array | None]]) -> pa.Array:
     """`found` has each dictionary in turn, and what its indices become if they change."""
     if is_dictionary(type):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from service.tables import layouts
 from service.tables.context import Context
-from service.tables.dictionaries import dictionaries_of, indices_of, with_dictionary
+from service.tables.dictionaries import dictionaries_of, indices_of, with_dictionary, with_takeable_values
 
 T = TypeVar("T")
 
@@ -66,6 +66,13 @@ def in_one_piece(column: pa.ChunkedArray, start: int, stop: int) -> pa.Array:
     return with_dictionary(layouts.rebased(pieces[0]) if len(pieces) == 1 else pa.concat_arrays(pieces), chunks[0])
 
 
+def _finished(part: Part, array: pa.Array, decoded: bool) -> pa.Array:
+    """Nested columns stay takeable for writers that keep only their values."""
+    if decoded and (array.type.num_fields or pa.types.is_dictionary(array.type)):
+        return with_takeable_values(array)
+    return part.restore(array, part.field.type)
+
+
 class Answer:
     def __init__(
         self, context: Context, schema: pa.Schema, parts: list[Part], order: NDArray[np.int64] | None, rows: int
@@ -106,9 +113,10 @@ class Answer:
             arrays = (
                 picker.take(p.data) if picker and not p.is_in_order else in_one_piece(p.data, *span) for p in parts
             )
-            return encode(
-                pa.record_batch([p.restore(a, p.field.type) for p, a in zip(parts, arrays, strict=True)], schema)
-            )
+            ready = [_finished(part, array, decoded=growth > 0) for part, array in zip(parts, arrays, strict=True)]
+            if all(array.type == field.type for array, field in zip(ready, schema, strict=True)):
+                return encode(pa.record_batch(ready, schema))
+            return encode(pa.record_batch(ready, schema.names))
 
         most_rows = int(np.diff(cuts).max(initial=0))
         return self._context.heap.map(one, pairwise(cuts), (3 + growth) * largest + _INDEXING_BYTES_PER_ROW * most_rows)

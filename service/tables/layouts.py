@@ -106,8 +106,6 @@ def converted(array: pa.Array, type: pa.DataType) -> pa.Array:
         return pa.RunEndEncodedArray.from_arrays(ends, converted(array, type.value_type), type)
     if not type.num_fields:
         return rebased(array).cast(type)
-    if not len(array):
-        return pa.nulls(0, type)
     if _is_dense_union(type):
         return _converted_dense_union(array, type)
     if types.is_struct(type) or types.is_union(type):
@@ -122,7 +120,7 @@ def _converted_lists(array: pa.Array, type: pa.DataType) -> pa.Array:
     if is_list_view(array.type):
         items = _taken(array.values, np.repeat(starts - edges[:-1], lengths) + np.arange(edges[-1]), item_type)
     else:
-        items = converted(array.values.slice(starts[0], edges[-1]), item_type)
+        items = converted(array.values.slice(starts[0] if starts.size else 0, edges[-1]), item_type)
     width = np.int64 if types.is_large_list(type) or types.is_large_list_view(type) else np.int32
     validity = array.is_valid().buffers()[1] if array.null_count else None
     buffers = [validity, pa.py_buffer(edges.astype(width)), pa.py_buffer(lengths.astype(width))]
@@ -159,6 +157,8 @@ def _runs(array: pa.Array) -> NDArray[np.int64]:
 
 def _extents(lists: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Where each list starts in `values`, and its length."""
+    if not len(lists):  # it may have no offsets at all
+        return np.empty(0, np.int64), np.empty(0, np.int64)
     if types.is_fixed_size_list(lists.type):
         size = lists.type.list_size
         return (lists.offset + np.arange(len(lists))) * size, np.full(len(lists), size)
@@ -198,7 +198,8 @@ def row_bytes(array: pa.Array, decoded: bool = False) -> NDArray[np.int64] | int
     if types.is_run_end_encoded(type):
         return _bytes_at(array.values, _runs(array), decoded)
     if _is_dense_union(type):
-        codes, offsets, found = nesting.union_codes(array), nesting.union_offsets(array), np.empty(len(array), np.int64)
+        codes, offsets = nesting.union_codes(array), nesting.union_offsets(array)
+        found = np.empty(len(array), np.int64)
         for at, code in enumerate(type.type_codes):
             found[codes == code] = 5 + _bytes_at(array.field(at), offsets[codes == code], decoded)
         return found
@@ -224,4 +225,4 @@ def row_bytes(array: pa.Array, decoded: bool = False) -> NDArray[np.int64] | int
 
 def _bytes_at(array: pa.Array, rows: NDArray[Any], decoded: bool) -> NDArray[np.int64]:
     span, rows = _span(array, rows)
-    return np.broadcast_to(row_bytes(span, decoded), len(span))[rows]
+    return np.take(np.broadcast_to(row_bytes(span, decoded), len(span)), rows)

@@ -84,7 +84,7 @@ def union_codes(array: pa.Array) -> NDArray[np.int8]:
 
 
 def union_offsets(array: pa.Array) -> NDArray[np.int32]:
-    return np.frombuffer(array.buffers()[2], np.int32, len(array), 4 * array.offset)
+    return np.frombuffer(array.buffers()[2] or b"", np.int32, len(array), 4 * array.offset if len(array) else 0)
 
 
 def map_arrays(
