@@ -193,8 +193,8 @@ def row_bytes(array: pa.Array, decoded: bool = False) -> NDArray[np.int64] | int
     if is_bytes(type):
         return 8 + items_of(pc.binary_length(array).fill_null(0)).astype(np.int64)
     if types.is_string_view(type) or types.is_binary_view(type):
-        lengths = np.frombuffer(array.buffers()[1], np.int32, 4 * len(array), 16 * array.offset)[::4]
-        return 8 + np.where(nulls_of(array), 0, lengths).astype(np.int64)
+        declared = np.frombuffer(array.buffers()[1], np.int32, 4 * len(array), 16 * array.offset)[::4]
+        return 8 + np.where(nulls_of(array), 0, declared).astype(np.int64)
     if types.is_run_end_encoded(type):
         return _bytes_at(array.values, _runs(array), decoded)
     if _is_dense_union(type):
