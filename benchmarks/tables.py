@@ -15,7 +15,8 @@ from benchmarks import table_peers
 from benchmarks.report import check, heading, milliseconds, row, timed
 from benchmarks.server import serving
 
-_REPEATS, _PEER_REPEATS = 3, 2
+_REPEATS = 3
+_SLOW_SECONDS = 5.0  # a peer gets the better of two runs, unless the first takes this long
 _GROUPS = 10**6
 _TEXT_BYTES = 12
 _KEYS = ["a", "b"]
@@ -39,7 +40,9 @@ def _compare(
     seconds, result = timed(ours, _REPEATS)
     result, cells = read(result), []
     for peer in theirs:
-        best, expected = min((timed(peer, 1, warm_up=False) for _ in range(_PEER_REPEATS)), key=lambda run: run[0])
+        best, expected = timed(peer, 1, warm_up=False)
+        if best < _SLOW_SECONDS:
+            best = min(best, timed(peer, 1, warm_up=False)[0])
         check(read(expected).cast(result.schema).equals(result), name)
         cells.append(f"{milliseconds(best)} ({best / seconds:.3g}x)")
     row([name, milliseconds(seconds), *cells])

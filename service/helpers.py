@@ -15,14 +15,9 @@ from service.process import Child
 HELPER_MODULE = "service.formats.helper"
 
 # Libraries keep some of what they free, so a helper that has grown this much is not kept.
-_RETIRE_AFTER_BYTES = 64 * MIB
-_MALLOC = {"hugetlb": 1, "mmap_threshold": 32 * MIB, "trim_threshold": 128 * MIB}
-_ENVIRONMENT = {
-    # Arrow's own allocators reserve far more than they use, and keep it, which no limit can tell apart.
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    # Batches reuse one another's memory, rather than fault it in afresh. It is given back after each job.
-    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()),
-}
+_RETIRE_AFTER_BYTES = 128 * MIB
+# Arrow's allocator would reserve a GiB at a time, and the helper's limit cannot tell that from use.
+_ENVIRONMENT = {"MIMALLOC_ARENA_RESERVE": "128MiB"}
 
 
 class Helper:

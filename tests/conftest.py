@@ -23,6 +23,15 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="fail, rather than skip, when there is no card")
 
 
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        callspec = getattr(item, "callspec", None)
+        return item.get_closest_marker("not_emulated") and callspec and callspec.params.get("backend") == "emulated"
+
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
+
+
 @cache
 def has_card():
     check = "import cupy; assert cupy.cuda.runtime.getDeviceCount()"

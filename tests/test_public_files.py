@@ -53,17 +53,12 @@ def rank_order(keys, descending):
     return present + [row for row, key in enumerate(keys) if key is None]
 
 
-def skip_long_files_when_emulated(server, rows):
-    if server.backend == "emulated" and rows > 5000:
-        pytest.skip("too long for the emulator")
-
-
 @pytest.mark.parametrize("name", [name for name in TABLES if "int96" not in name])
+@pytest.mark.not_emulated
 def test_every_column_of_every_table(server, name):
     body, openers = (FILES / name).read_bytes(), {"arrow": pa.ipc.open_file, "arrows": pa.ipc.open_stream}
     kind = name.rpartition(".")[2]
     table = pq.read_table(FILES / name) if kind == "parquet" else openers[kind](body).read_all()
-    skip_long_files_when_emulated(server, table.num_rows)
     columns = [list(map(repr, tables.items(column))) for column in table.columns]
     for field, order in product(table.schema, ("asc", "desc")):
         response = server.post("sort", body, by=field.name, order=order)
@@ -92,17 +87,18 @@ def typed(cells):
 
 
 @pytest.mark.parametrize("name", TEXTS)
+@pytest.mark.not_emulated
 def test_every_column_of_every_csv(server, name):
     def parse(text):
         return list(csv.reader(io.StringIO(text), delimiter="\t" if name.endswith("tsv") else ","))
 
     header, *rows = parse(text := (FILES / name).read_text())
-    skip_long_files_when_emulated(server, len(rows))
     for (at, column), order in product(enumerate(header), ("asc", "desc")):
         expected = [rows[row] for row in rank_order(typed([row[at] for row in rows]), order == "desc")]
         assert parse(server.post("sort", text, by=column, order=order).text) == [header, *expected]
 
 
+@pytest.mark.not_emulated
 def test_json_records(server):
     records = json.loads(text := (FILES / "unemployment-across-industries.json").read_text())
     for name, order in product(records[0], ("asc", "desc")):

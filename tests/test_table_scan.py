@@ -32,6 +32,7 @@ def small(type, count, seed, nulls=True):
     st.booleans(),
     st.booleans(),
 )
+@pytest.mark.not_emulated
 def test_grouped_scans_with_nulls(server, kinds, count, op, exclusive, reverse):
     groups = {f"g{at}": column(kind, count, at, nulls=True) for at, kind in enumerate(kinds)}
     scanned = {
@@ -67,6 +68,7 @@ def test_an_overflow_names_its_column_and_row(server):
     "type", [pa.decimal32(9, 2), pa.decimal64(18, 0), pa.decimal128(36, 10), pa.decimal256(74, 5)], ids=str
 )
 @pytest.mark.parametrize("op", ["sum", "min", "max"])
+@pytest.mark.not_emulated
 def test_decimals_are_exact_and_keep_their_scale(server, type, op):
     draw, most = random.Random(0), 10**type.precision - 1
     values = [

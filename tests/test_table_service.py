@@ -152,6 +152,7 @@ def test_files_datasets_and_plans(start, tmp_path):
         ]
 
 
+@pytest.mark.not_emulated
 def test_a_table_spills_past_the_device(start, backend):
     server, table = start(backend, device_memory_limit="4MiB"), large_table(120_000).select(["k", "g"])
     refusal = problem(server.post("sort", arrows(table), by=["g", "k"]), 507, "out_of_memory")

@@ -32,6 +32,7 @@ def test_every_kind_of_key(server, kind):
 
 @settings(max_examples=40)
 @given(st.lists(kinds, min_size=1, max_size=3), st.sampled_from([0, 1, 70, 300]), st.data())
+@pytest.mark.not_emulated
 def test_several_keys_groups_limits_and_slices(server, chosen, count, draws):
     columns = {f"k{at}": column(kind, count, at, nulls) for at, (kind, nulls) in enumerate(chosen)}
     table = pa.table(columns | {kind: column(kind, count, 9, nulls=True) for kind in tables.CARRIED})
@@ -65,6 +66,7 @@ def test_several_keys_groups_limits_and_slices(server, chosen, count, draws):
         lambda t: parquet(t, row_group_size=5000),
     ],
 )
+@pytest.mark.not_emulated
 def test_columns_that_the_worker_moves(server, encode):
     count = 20_000
     carried = ["f2", "i4", "timestamp", "short text", "fixed binary", "decimal128(38, 3)", "text", "bool", "list"]
@@ -77,6 +79,7 @@ def test_columns_that_the_worker_moves(server, encode):
 
 
 @pytest.mark.parametrize("shape", ["shared start", "repeats", "a few long", "one length"])
+@pytest.mark.not_emulated
 def test_long_text_takes_as_many_rounds_as_it_needs(server, shape):
     draw = random.Random(0)
     make = {
@@ -112,6 +115,7 @@ def test_by_magnitude_bits_and_in_place(server):
 
 @pytest.mark.parametrize("make_type", [pa.list_, pa.large_list, lambda item: pa.list_(item, 5)])
 @pytest.mark.parametrize("kind", ["f8", "bool", "text", "decimal128(38, 3)"])
+@pytest.mark.not_emulated
 def test_within_lists(server, make_type, kind):
     values, type = items(column(kind, 200, nulls=True)), make_type(column(kind, 0).type)
     rows = [

@@ -102,6 +102,8 @@ class _Helper:
         own_memory.limit(None)
         if own_memory.resident() - self._resident > _WORTH_COLLECTING or isinstance(outcome, Refused):
             gc.collect()
+            if isinstance(request, table.TableJob):
+                self._tables.return_freed()
             own_memory.return_freed()
         return Idle(outcome, own_memory.resident() - self._resident)
 

@@ -5,7 +5,7 @@ import logging
 import mmap
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 
 import pyarrow as pa
@@ -30,7 +30,20 @@ class Sessions:
     def __init__(self, arena: memoryview) -> None:
         self._arena = arena
         self._threads = min(_MOST_THREADS, len(os.sched_getaffinity(0)))
-        self._pool, self._writers = _started_pool(self._threads), _started_pool(min(8, self._threads))
+        self._pool, self._writers = ThreadPoolExecutor(self._threads), ThreadPoolExecutor(self._threads)
+        self.return_freed()  # which starts the threads: a stack may not be had once the limit is set
+
+    def return_freed(self) -> None:
+        """Arrow's allocator gives back only what the calling thread has freed."""
+        together = threading.Barrier(2 * self._threads + 1)
+
+        def release() -> None:
+            together.wait()
+            pa.default_memory_pool().release_unused()
+
+        releasing = [pool.submit(release) for pool in (self._pool, self._writers) for _ in range(self._threads)]
+        release()
+        wait(releasing)
 
     def run(self, job: m.TableJob, files: list[int], ask: Asker) -> m.Answered:
         with ExitStack() as stack:
@@ -76,6 +89,7 @@ class _Allowance:
 
     def lower_to(self, size: int, budget: int) -> None:
         if self._granted - size > max(budget // 16, size // 8 + 2 * _SMALLEST_CHANGE):
+            pa.default_memory_pool().release_unused()
             own_memory.return_freed()
             self._set(size + _SMALLEST_CHANGE)
 
@@ -83,11 +97,3 @@ class _Allowance:
         self._ask(m.Allow(size))
         self._granted = size
         own_memory.limit(max(self._baseline + size * 3 // 2, own_memory.address_space()) + _LIMIT_SLACK)
-
-
-def _started_pool(threads: int) -> ThreadPoolExecutor:
-    """With all its threads running, since a stack may not be had once the limit is set."""
-    pool, together = ThreadPoolExecutor(threads), threading.Barrier(threads)
-    for started in [pool.submit(together.wait) for _ in range(threads)]:
-        started.result()
-    return pool
