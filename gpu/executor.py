@@ -1,6 +1,7 @@
 """Runs one job within its budget, recovering from exhaustion where that is possible."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from mmap import mmap
 
 from gpu.backend import Backend, Run, Stage
@@ -17,6 +18,7 @@ class Executor:
         self._backend = backend
         self._arena = arena
         self.allocator = CheckedAllocator(backend.memory, backend.device.memory_bytes)
+        self.progress = (0, 0.0)  # a job's id, and the share of it that is done
 
     def execute(self, job: Job, step: Callable[[Stage], None], files: Sequence[int] = ()) -> None:
         """Raises OutOfMemory only from a device that has just proved itself alive."""
@@ -36,7 +38,8 @@ class Executor:
             with self.allocator.lend(needed) as block:
                 run = Run(job.sources, job.boundaries, job.targets, block, step)
                 if job.workspace:
-                    run_in_pieces(job.task, run, job.workspace, self._backend, Storage(self._arena, files))
+                    storage = Storage(self._arena, files)
+                    run_in_pieces(job.task, run, job.workspace, self._backend, storage, partial(self._advance, job.id))
                 else:
                     self._backend.run(job.task, run)
         except (OutOfMemory, MemoryError) as error:
@@ -45,3 +48,6 @@ class Executor:
             if isinstance(error, OutOfMemory):
                 raise
             raise OutOfMemory(self._backend.memory.resource, needed.device_bytes, None) from None
+
+    def _advance(self, id: int, share: float) -> None:
+        self.progress = id, share

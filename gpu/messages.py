@@ -48,7 +48,9 @@ class Ready(_Message):
 
 
 class Heartbeat(_Message):
-    used_bytes: int
+    used_bytes: int = 0
+    job: int = 0  # the one that is running, and how much of it is done
+    progress: float = 0.0
 
 
 class Unpinned(_Message):

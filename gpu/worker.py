@@ -37,7 +37,7 @@ class Pulse:
     def __init__(self, channel: ParentChannel[m.ToWorker], timeout: float) -> None:
         self._channel = channel
         self._interval = min(0.25, timeout / 4)
-        self.used_bytes: Callable[[], int] = int
+        self.news: Callable[[], m.Heartbeat] = m.Heartbeat
         self.allow(_START_SECONDS)
         threading.Thread(target=self._beat, daemon=True).start()
 
@@ -49,7 +49,7 @@ class Pulse:
         with suppress(OSError):
             while os.getppid() == parent:
                 if time.monotonic() < self._deadline + self._interval:
-                    self._channel.send(m.Heartbeat(self.used_bytes()))
+                    self._channel.send(self.news())
                 time.sleep(self._interval)
         os._exit(0)  # even if the main thread is stuck, an orphan must not hold the card
 
@@ -63,7 +63,7 @@ class Worker:
         self._jobs: deque[m.Job] = deque()  # the first one is running
         self._cancelled: set[int] = set()
         self._last_poll = 0.0
-        pulse.used_bytes = lambda: self._executor.allocator.used_bytes
+        pulse.news = lambda: m.Heartbeat(self._executor.allocator.used_bytes, *self._executor.progress)
 
     def serve(self) -> None:
         self._channel.send(m.Ready(self._backend.device))

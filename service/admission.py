@@ -63,6 +63,8 @@ class Admission:
         try:
             return self._held.enter_context(*await self._runtime.arena.lease(size))
         except Problem as refusal:
+            if refusal.code != "out_of_memory":
+                raise
             budgets = self._runtime.budgets
             required, available = refusal.fields["required_bytes"], refusal.fields["available_bytes"]
             raise budgets.shortage(work, budgets.place(work), "host", required, available) from None

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from service.errors import Problem, quote
 from service.gate import ASSETS, Gate
 from service.openapi import declare_api_key
-from service.routes import compute, datasets, health
+from service.routes import compute, datasets, health, jobs
 from service.runtime import Runtime
 from sortyard import __version__
 
@@ -20,6 +20,7 @@ def build_app(runtime: Runtime, starts_runtime: bool) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with runtime.running():
+            runtime.resume_jobs()
             started = asyncio.create_task(runtime.started.wait())
             await asyncio.wait([started, runtime.supervision], return_when=asyncio.FIRST_COMPLETED)
             if started.cancel():
@@ -38,6 +39,7 @@ def build_app(runtime: Runtime, starts_runtime: bool) -> FastAPI:
     )
     express = compute.add_routes(app, runtime)
     datasets.add_routes(app, runtime)
+    jobs.add_routes(app, runtime)
     health.add_routes(app, runtime)
     declare_api_key(app)
     app.add_exception_handler(HTTPException, _routing_problem)

@@ -22,6 +22,7 @@ from gpu.memory.units import HEADROOM, MIB
 from service.errors import Problem, out_of_memory
 from service.holding import Held, in_thread, to_its_end
 from service.spans import Span, Spans
+from service.tenants import current_tenant
 
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ class Lease(Held):
         self.size = size
         self.offset = offset
         self.mapped = mapped  # else it stands for memory that a helper allocates by itself
+        self.tenant = current_tenant.get()
 
     @property
     def view(self) -> memoryview:
@@ -125,6 +127,8 @@ class Arena:
         start, stop = lease.offset + pages(size), lease.offset + pages(lease.size)
         lease.size = size
         self.used_bytes -= stop - start
+        if lease.tenant:
+            lease.tenant.memory.used -= stop - start
         if not lease.mapped or start == stop:
             return
         if not size and stop - start <= _SHELVED_BYTES and not self._cold.size:
@@ -152,6 +156,8 @@ class Arena:
     def _admit(self, size: int, held: int = 0) -> None:
         if self.used_bytes + size > self.limit:
             raise self._refusal(size, held)
+        if tenant := current_tenant.get():
+            tenant.memory.check(size)
 
     def _refusal(self, size: int, held: int) -> Problem:
         if size + held > self.limit:
@@ -160,6 +166,8 @@ class Arena:
 
     def _count(self, size: int) -> None:
         self.used_bytes += size
+        if tenant := current_tenant.get():
+            tenant.memory.used += size
         self.peak_bytes = max(self.peak_bytes, self.used_bytes)
 
     def _place(self, size: int) -> Lease:

@@ -26,6 +26,10 @@ class Keys:
                 "set SORTYARD_API_KEYS=name:secret, or SORTYARD_NO_AUTH=true to let anyone in"
             )
 
+    @property
+    def names(self) -> set[str]:
+        return set(self._names.values())
+
     def owner(self, authorization: str) -> str:
         """The name of the caller's key."""
         if not self._names:

@@ -12,7 +12,7 @@ from gpu.memory.units import MIB
 from service import direct
 from service.arena import Arena, Lease
 from service.content import InMemory
-from service.errors import ClientGone, Problem, Stalled, quote
+from service.errors import ClientGone, Problem, Stalled, quote, timed_out
 from service.formats.media import media_type
 from service.settings import Settings
 
@@ -43,6 +43,7 @@ class Body:
         self._stall: asyncio.Timeout | None = None
         self._deadline: asyncio.Timeout | None = None
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._seconds = settings.job_timeout
         self._gone = False
         self.media_type = media_type(headers.get("content-type", ""))
         self.waits_for_continue = "expect" in headers
@@ -58,18 +59,16 @@ class Body:
         self._return_link()
 
     @asynccontextmanager
-    async def supervised(self) -> AsyncIterator[None]:
+    async def supervised(self, timeout: float | None) -> AsyncIterator[None]:
         """From the end of the upload, stops the block if the caller leaves or time runs out."""
+        self._seconds = min(timeout or self._seconds, self._seconds)
         try:
             async with asyncio.timeout(None) as self._deadline:
                 yield
         except TimeoutError:
             if self._gone:
                 raise ClientGone from None
-            seconds = self._settings.job_timeout
-            raise Problem(
-                "timeout", f"The job took over {seconds:g} s. Send less, or raise SORTYARD_JOB_TIMEOUT."
-            ) from None
+            raise timed_out(self._seconds) from None
         finally:
             self._deadline = None
             if self._watcher:
@@ -190,11 +189,11 @@ class Body:
         self._complete = True
         self._return_link()
         if self._deadline:
-            self._watcher = self._loop.call_later(_WATCH_AFTER_SECONDS, self._start_watching)
+            self._watcher = self._loop.call_later(min(_WATCH_AFTER_SECONDS, self._seconds), self._start_watching)
 
     def _start_watching(self) -> None:
         assert self._deadline is not None
-        self._deadline.reschedule(self._loop.time() + self._settings.job_timeout - _WATCH_AFTER_SECONDS)
+        self._deadline.reschedule(self._loop.time() + self._seconds - _WATCH_AFTER_SECONDS)
         self._watcher = self._loop.create_task(self._watch())
 
     async def _watch(self) -> None:

@@ -12,19 +12,20 @@ from service.demand import Demand
 from service.errors import Problem, overflowed
 from service.formats.schema import type_name
 from service.placement import Placement
+from service.queue import Place
 from service.runtime import Runtime
 
 Seconds = dict[str, float]  # by stage
 
 
-async def compute(runtime: Runtime, admission: Admission, job: Admitted) -> tuple[Placement, Seconds]:
+async def compute(runtime: Runtime, place: Place, admission: Admission, job: Admitted) -> tuple[Placement, Seconds]:
     """Returns how the job ran in the end."""
 
     async def attempt(placement: Placement) -> m.Finished:
         if placement is job.placement:
-            return await _run(runtime, job)
+            return await _run(runtime, place, job)
         room, scratch = await admission.workspace(placement)
-        return await _run(runtime, job._replace(placement=placement, room=room, scratch=scratch))
+        return await _run(runtime, place, job._replace(placement=placement, room=room, scratch=scratch))
 
     try:
         outcome = await run_with_fallback(runtime, job.work, job.placement, attempt)
@@ -73,7 +74,7 @@ async def _check_source(job: Admitted) -> None:
         await job.data.check_unchanged()
 
 
-async def _run(runtime: Runtime, job: Admitted) -> m.Finished:
+async def _run(runtime: Runtime, place: Place, job: Admitted) -> m.Finished:
     work, task, files = job.work, job.placement.task, list[int]()
     offset, file = _locate(job.data, job.data_start, files)
     sources: list[Source] = [*packed(task.column_sizes, offset, file)]
@@ -84,4 +85,4 @@ async def _run(runtime: Runtime, job: Admitted) -> m.Finished:
     workspace = workspace_of(job.placement, job.room, job.scratch, files)
     boundaries = offset + task.input_bytes - task.boundary_bytes
     message = m.Job(0, task, sources, boundaries, targets, runtime.budgets.device_bytes, workspace)
-    return await runtime.queue.run(message, files, job.data, job.result, job.room, job.scratch)
+    return await runtime.queue.run(place, message, files, job.data, job.result, job.room, job.scratch)

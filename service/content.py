@@ -81,6 +81,11 @@ class OnDisk(Held):
         await in_thread(partial(os.ftruncate, self.descriptor, size), self)
         self._stamp, self.size = await in_thread(self._current_stamp, self), size
 
+    async def identity(self) -> str:
+        """The same under any name, and after a restart."""
+        status = await in_thread(partial(os.fstat, self.descriptor), self)
+        return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+
     async def check_unchanged(self) -> None:
         if await in_thread(self._current_stamp, self) != self._stamp:
             raise _changed()

@@ -41,6 +41,7 @@ class Problem(Exception):
         self.status = STATUSES[code]
         self.detail = detail
         self.fields = fields
+        self.is_lasting = False  # it has a Retry-After, but only a change by the caller will help
         self.headers: dict[str, str] = {}
         if self.status in (429, 503) or fields.get("retryable"):
             self.headers["Retry-After"] = "1"
@@ -96,6 +97,10 @@ def out_of_memory(
         retryable=retryable,
         spill_fits=spill_fits,
     )
+
+
+def timed_out(seconds: float) -> Problem:
+    return Problem("timeout", f"The job took over {seconds:g} s. Send less, or raise timeout or SORTYARD_JOB_TIMEOUT.")
 
 
 def overflowed(index: int, type: str, column: str | None = None) -> Problem:

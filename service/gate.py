@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.errors import MEDIA_TYPE, ClientGone, Problem
 from service.runtime import Runtime
+from service.tenants import current_tenant
 
 log = logging.getLogger("sortyard")
 
@@ -73,6 +74,7 @@ class Gate:
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if path not in _OPEN_PATHS and not path.startswith(ASSETS + "/"):
             scope["owner"] = self._runtime.keys.owner(scope["header_map"].get("authorization", ""))
+            current_tenant.set(self._runtime.tenants[scope["owner"]])
         endpoint = self._express.get(path) if scope["method"] == "POST" else None
         app = await endpoint(Request(scope, receive)) if endpoint else self._app
         await app(scope, receive, send)

@@ -21,6 +21,7 @@ from gpu.generation import MOST_ITEMS
 from gpu.places import Pattern
 from gpu.tasks import Operation
 from service.errors import Problem, quote
+from service.fair_line import Priority
 from service.formats.media import Format
 from service.formats.schema import is_valid_shape, parse_dtype
 
@@ -86,6 +87,10 @@ class PartOptions(Query):
     offset: int = Field(0, ge=0, description="Where in the dataset the body belongs.")
 
 
+class WaitOptions(Query):
+    wait: float = Field(0, ge=0, le=3600, description="Seconds to wait for the job to finish.")
+
+
 class _JobOptions(_Layout):
     axis: Axis = Field(-1, description="An array's axis; `none` flattens in C order.")
     offsets: str | None = Field(None, description="The array of a .npz that holds the boundaries of ragged rows.")
@@ -96,6 +101,8 @@ class _JobOptions(_Layout):
     seed: int | None = Field(None, ge=0, lt=2**64, description="For generate=random. By default 0.")
     slice: Slice | None = Field(None, description="START:STOP:STEP of the result's first axis, as in Python.")
     spill: bool | None = Field(None, description="Run a job that does not fit in pieces. By default SORTYARD_SPILL.")
+    priority: Priority = Field("normal", description="Its place among the caller's waiting jobs.")
+    timeout: float | None = Field(None, gt=0, le=10**9, description="Seconds from the end of the upload to the answer.")
     out_path: str | None = Field(None, description="Write the answer to this file under the data root.")
     overwrite: bool = Field(False, description="Let out_path replace a file.")
     store: bool = Field(False, description="Keep the answer as a dataset.")

@@ -9,16 +9,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from service.admission import Admitted
-from service.body import Body, headers_of
+from service.body import Body
+from service.call import Call, Outcome
 from service.computation import compute
 from service.content import Content, InMemory, OnDisk
 from service.endpoints import Endpoints
-from service.errors import Problem
 from service.formats import codec, helper
 from service.formats.media import Format
 from service.formats.schema import Schema, array_schema
 from service.holding import in_thread
 from service.options import Options, SortOptions
+from service.queue import Place
+from service.responses import respond
 from service.runtime import Runtime
 from service.storage.disk import write_all
 from service.table_job import TableJob
@@ -26,7 +28,7 @@ from service.table_request import TableRequest, text_options
 from service.tables.messages import Question
 
 
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
     content: Content
     format: Format
     layout: Schema
@@ -47,51 +49,64 @@ class _Clock:
 
 
 async def run_request(runtime: Runtime, request: Request, options: Options) -> Response:
-    if "respond-async" in headers_of(request).get("prefer", ""):
-        raise Problem("invalid_option", "Jobs are answered in the same request. Leave out Prefer: respond-async.")
     runtime.check_accepting()
-    clock = _Clock()
-    with Body(request, runtime.settings) as body, runtime.queue.place(), ExitStack() as held:
-        endpoints = Endpoints(runtime, request, options, held)
-        async with body.supervised():
-            await endpoints.check_target()
-            job = await (await endpoints.intake(body)).admit()
-            clock.lap("receive")
-            if isinstance(job, Admitted):
-                answer = await _run_array(runtime, endpoints, job, held, clock)
-            else:
-                answer = await _run_table(runtime, endpoints, job, held, clock)
+    tenant = runtime.tenants[request.scope["owner"]]
+    with (
+        Body(request, runtime.settings) as body,
+        Place(runtime.queue, tenant, options.priority) as place,
+        ExitStack() as held,
+    ):
+        pipeline = Pipeline(runtime, Call.of(request, options, tenant, place), held)
+        async with body.supervised(options.timeout):
+            answer = await pipeline.compute(body)
+        return respond(await pipeline.deliver(answer), runtime.settings.upload_timeout)
+
+
+class Pipeline:
+    def __init__(self, runtime: Runtime, call: Call, held: ExitStack) -> None:
+        assert call.place is not None
+        self._runtime = runtime
+        self._options = call.options
+        self._place = call.place
+        self._held = held
+        self._endpoints = Endpoints(runtime, call, held)
+        self._clock = _Clock()
+
+    async def compute(self, body: Body | None) -> Answer:
+        await self._endpoints.check_target()
+        job = await (await self._endpoints.intake(body)).admit()
+        self._clock.lap("receive")
+        return await (self._run_array(job) if isinstance(job, Admitted) else self._run_table(job))
+
+    async def deliver(self, answer: Answer) -> Outcome:
+        timings = [f"{stage};dur={spent * 1000:.3f}" for stage, spent in self._clock.seconds.items()]
         headers = {
-            "sortyard-device": runtime.budgets.device.kind,
-            "sortyard-algorithm": answer.algorithm or ("radix" if isinstance(options, SortOptions) else "scan"),
-            "server-timing": ", ".join([f"{stage};dur={spent * 1000:.3f}" for stage, spent in clock.seconds.items()]),
+            "sortyard-device": self._runtime.budgets.device.kind,
+            "sortyard-algorithm": answer.algorithm or ("radix" if isinstance(self._options, SortOptions) else "scan"),
+            "server-timing": ", ".join(timings),
         }
-        return await endpoints.deliver(answer.content, answer.format, answer.layout, headers)
+        return await self._endpoints.deliver(answer.content, answer.format, answer.layout, headers)
 
+    async def _run_array(self, job: Admitted) -> Answer:
+        work, admission = job.work, self._endpoints.admission
+        placement, stages = await compute(self._runtime, self._place, admission, job)
+        self._clock.lap("queue", stages)
+        admission.release_workspace()
+        content = await _encode(self._runtime, job)
+        self._held.callback(content.release)
+        self._clock.lap("encode")
+        if work.table_format is None:
+            return Answer(content, work.format, work.answer, placement.algorithm)
+        conversion = TableRequest(
+            content, work.format, work.table_format, Question(), text_options(work.options), work.spill
+        )
+        return (await self._run_table(conversion))._replace(algorithm=placement.algorithm)
 
-async def _run_array(runtime: Runtime, endpoints: Endpoints, job: Admitted, held: ExitStack, clock: _Clock) -> _Answer:
-    work = job.work
-    placement, stages = await compute(runtime, endpoints.admission, job)
-    clock.lap("queue", stages)
-    endpoints.admission.release_workspace()
-    content = await _encode(runtime, job)
-    held.callback(content.release)
-    clock.lap("encode")
-    if work.table_format is None:
-        return _Answer(content, work.format, work.answer, placement.algorithm)
-    conversion = TableRequest(
-        content, work.format, work.table_format, Question(), text_options(work.options), work.spill
-    )
-    return (await _run_table(runtime, endpoints, conversion, held, clock))._replace(algorithm=placement.algorithm)
-
-
-async def _run_table(
-    runtime: Runtime, endpoints: Endpoints, request: TableRequest, held: ExitStack, clock: _Clock
-) -> _Answer:
-    job = TableJob(runtime, request, held)
-    content, format, rows, raw_dtype = await job.run(await endpoints.out_file())
-    clock.lap("table", job.seconds)
-    return _Answer(content, format, array_schema(raw_dtype or "|u1", (rows,)), job.algorithm)
+    async def _run_table(self, request: TableRequest) -> Answer:
+        job = TableJob(self._runtime, request, self._held, self._place)
+        content, format, rows, raw_dtype = await job.run(await self._endpoints.out_file())
+        self._clock.lap("table", job.seconds)
+        return Answer(content, format, array_schema(raw_dtype or "|u1", (rows,)), job.algorithm)
 
 
 async def _encode(runtime: Runtime, job: Admitted) -> Content:

@@ -2,24 +2,62 @@
 
 import asyncio
 import time
-from collections import OrderedDict, deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Self
 
 from gpu import messages as m
 from gpu.channel import SPIN_SECONDS
 from service.errors import Problem
+from service.fair_line import FairLine, Priority
 from service.holding import Held
 from service.process import Child
+from service.tenants import Tenant
 
-# The worker holds a few jobs in hand, so that it does not idle for a round trip between them.
+# While jobs end this often, the worker holds a few in hand, so that it does not idle for a round trip
+# between them. Otherwise the next is chosen as late as can be.
 _SENT_AHEAD = 4
+_BRISK_SECONDS = 0.005
+# The worker's share of a job's progress, which is never shown as complete before the job is.
+_COMPUTED = 0.9
 
 
-@dataclass(slots=True)
+class Place:
+    """Held from before the upload, so that a full queue refuses before the data is sent."""
+
+    def __init__(
+        self, queue: "JobQueue", tenant: Tenant, priority: Priority = "normal", is_promised: bool = False
+    ) -> None:
+        if not is_promised:
+            if queue.depth >= queue.capacity:
+                raise Problem("queue_full", f"All {queue.capacity} places in the queue are taken. Try again shortly.")
+            tenant.places.check(1)
+        queue.depth += 1
+        tenant.places.used += 1
+        self.queue = queue
+        self.tenant = tenant
+        self.priority = priority
+        self.progress = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.leave()
+
+    def leave(self) -> None:
+        self.queue.depth -= 1
+        self.tenant.places.used -= 1
+
+    def advance(self, share_of_task: float) -> None:
+        self.progress = max(self.progress, _COMPUTED * share_of_task)
+
+
+@dataclass(slots=True, eq=False)
 class _Ticket:
+    place: Place
     job: m.Job
     files: Sequence[int]
     leases: tuple[Held, ...]
@@ -42,8 +80,11 @@ class JobQueue:
         self.capacity = capacity
         self.depth = 0
         self._ids = count(1)
-        self._waiting: OrderedDict[int, _Ticket] = OrderedDict()
+        self._waiting = FairLine[_Ticket]()
+        self._interrupted: deque[_Ticket] = deque()  # by the death of a worker; they go first
         self._sent: deque[_Ticket] = deque()  # the first one is running
+        self._since = 0.0  # when it began to
+        self._was_brisk = False
         self._worker: Child | None = None
         self._refusal: str | None = None
 
@@ -51,24 +92,14 @@ class JobQueue:
     def busy(self) -> bool:
         return bool(self._sent)
 
-    @contextmanager
-    def place(self) -> Iterator[None]:
-        """Held from before the upload, so that a full queue refuses before the data is sent."""
-        if self.depth >= self.capacity:
-            raise Problem("queue_full", f"All {self.capacity} places in the queue are taken. Try again shortly.")
-        self.depth += 1
-        try:
-            yield
-        finally:
-            self.depth -= 1
-
-    async def run(self, job: m.Job, files: Sequence[int], *leases: Held) -> m.Finished:
+    async def run(self, place: Place, job: m.Job, files: Sequence[int], *leases: Held) -> m.Finished:
         """If the caller is cancelled, `leases` stay held until the worker has let go of the job."""
         if self._refusal:
             raise Problem("not_ready", self._refusal)
         job.id, job.files = next(self._ids), len(files)
         held = tuple(lease.retain() for lease in leases)
-        ticket = self._waiting[job.id] = _Ticket(job, files, held, asyncio.get_running_loop().create_future())
+        ticket = _Ticket(place, job, files, held, asyncio.get_running_loop().create_future())
+        self._waiting.add(ticket, place.tenant.name, place.priority)
         self._dispatch()
         try:
             until = time.perf_counter() + SPIN_SECONDS
@@ -77,7 +108,10 @@ class JobQueue:
             return await ticket.answer
         except asyncio.CancelledError:
             ticket.answer.cancel()
-            if self._waiting.pop(job.id, None):
+            if ticket in self._interrupted:
+                self._interrupted.remove(ticket)
+                ticket.close(None)
+            elif self._waiting.remove(ticket, place.tenant.name):
                 ticket.close(None)
             elif self._worker:
                 self._worker.send(m.Cancel(job.id))
@@ -87,36 +121,53 @@ class JobQueue:
         self._worker, self._refusal = worker, None
         self._dispatch()
 
+    def advance(self, id: int, share: float) -> None:
+        if self._sent and self._sent[0].job.id == id:
+            self._sent[0].place.advance(share)
+
     def finish(self, outcome: m.Finished) -> None:
-        self._sent.popleft().close(outcome)
+        ticket = self._sent.popleft()
+        self._charge(ticket)
+        ticket.place.advance(outcome.failure is None)
+        ticket.close(outcome)
         self._dispatch()
 
     def detach(self, failure: Problem) -> None:
         """The worker is dead. Its job gets one more try, and then `failure`; the others go on."""
         self._worker = None
+        if self._sent:
+            self._charge(self._sent[0])
         if self._sent and self._sent[0].crashed_once:
             self._sent.popleft().close(failure)
         elif self._sent:
             self._sent[0].crashed_once = True
         while self._sent:
-            ticket = self._sent.pop()
-            if ticket.answer.done():
+            if (ticket := self._sent.pop()).answer.done():
                 ticket.close(None)
             else:
-                self._waiting[ticket.job.id] = ticket
-                self._waiting.move_to_end(ticket.job.id, last=False)
+                self._interrupted.appendleft(ticket)
 
     def refuse(self, reason: str) -> None:
         """Fails every job, now and until a worker is attached."""
         self._refusal = reason
-        while self._waiting:
-            self._waiting.popitem()[1].close(Problem("not_ready", reason))
+        while ticket := self._next():
+            ticket.close(Problem("not_ready", reason))
         for ticket in self._sent:
             if not ticket.answer.done():
                 ticket.answer.set_exception(Problem("not_ready", reason))
 
+    def _charge(self, ticket: _Ticket) -> None:
+        now = time.perf_counter()
+        self._waiting.charge(ticket.place.tenant.name, now - self._since)
+        self._since, self._was_brisk = now, now - self._since < _BRISK_SECONDS
+
+    def _next(self) -> _Ticket | None:
+        return self._interrupted.popleft() if self._interrupted else self._waiting.pop() if self._waiting else None
+
     def _dispatch(self) -> None:
-        while self._worker and self._waiting and len(self._sent) < _SENT_AHEAD:
-            _, ticket = self._waiting.popitem(last=False)
+        if not self._sent:
+            self._since = time.perf_counter()
+        is_brisk = self._was_brisk and time.perf_counter() - self._since < _BRISK_SECONDS
+        while self._worker and len(self._sent) < (_SENT_AHEAD if is_brisk else 1) and (ticket := self._next()):
             self._sent.append(ticket)
             self._worker.send(ticket.job, ticket.files)

@@ -1,6 +1,7 @@
 """Answers that are sent from the arena or from a file."""
 
 import asyncio
+import re
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -8,16 +9,50 @@ from starlette.types import Receive, Scope, Send
 
 from gpu.memory.units import KIB
 from service import direct
+from service.call import Outcome
 from service.content import Content
-from service.errors import ClientGone
+from service.errors import ClientGone, Problem
 from service.storage.dataset import Description
 
 _CHUNK = 256 * KIB
 
 
-def created(request: Request, dataset: Description, headers: dict[str, str] | None = None) -> Response:
-    location = {"location": f"{request.scope.get('root_path', '')}/v1/datasets/{dataset.id}"}
-    return Response(dataset.model_dump_json(), 201, location | (headers or {}), "application/json")
+def dataset_outcome(dataset: Description, root_path: str, headers: dict[str, str] | None = None) -> Outcome:
+    own = {"location": f"{root_path}/v1/datasets/{dataset.id}", "content-type": "application/json"}
+    return Outcome(201, own | (headers or {}), dataset.model_dump_json().encode())
+
+
+def respond(outcome: Outcome, timeout: float) -> Response:
+    if isinstance(outcome.body, bytes):
+        return Response(outcome.body, outcome.status, outcome.headers)
+    return ContentResponse(outcome.body, outcome.headers, timeout)
+
+
+def ranged(request: Request, content: Content, headers: dict[str, str], id: str, timeout: float) -> Response:
+    """All of what never changes, or the one `Range` of it that was asked for."""
+    headers, part = headers | {"accept-ranges": "bytes", "etag": f'"{id}"'}, None
+    if request.headers.get("if-range", headers["etag"]) == headers["etag"]:
+        part = _requested_range(request.headers.get("range", ""), content.size)
+    if part is not None:
+        headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{content.size}"
+    return ContentResponse(content, headers, timeout, part)
+
+
+def _requested_range(header: str, size: int) -> range | None:
+    """None for all of it: RFC 9110 lets a server pass over a header with several ranges, or a bad one."""
+    match = re.fullmatch(r"bytes=([0-9]{0,30})-([0-9]{0,30})", header.strip())
+    if not match or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if first:
+        part = range(int(first), min(int(last) + 1, size) if last else size)
+    else:
+        part = range(max(0, size - int(last)), size)
+    if not part:
+        problem = Problem("range_not_satisfiable", f"It has {size:,} bytes. Ask for a range within them.")
+        problem.headers["Content-Range"] = f"bytes */{size}"
+        raise problem
+    return part
 
 
 class ContentResponse(Response):

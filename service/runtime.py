@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from gpu.memory.host import HostMemory
 from gpu.memory.units import MIB
@@ -18,8 +19,13 @@ from service.settings import Settings
 from service.storage.data_root import DataRoot
 from service.storage.disk import DiskBudget
 from service.storage.scratch import Scratch
+from service.storage.state import StateFolder
 from service.storage.store import DatasetStore
 from service.supervisor import Supervisor
+from service.tenants import Tenants
+
+if TYPE_CHECKING:
+    from service.jobs.runner import JobRunner
 
 log = logging.getLogger("sortyard")
 
@@ -35,8 +41,14 @@ class Runtime:
         self.settings = settings
         self.keys = Keys(settings)
         self.data_root = DataRoot(settings)
+        self.tenants = Tenants(settings, len(self.keys.names))
         self.disk = DiskBudget(settings.disk_limit)
-        self.datasets = DatasetStore(settings, self.disk)
+        self.state: StateFolder | None = None
+        try:
+            self.state = StateFolder(settings.state_dir)
+        except OSError as error:
+            log.warning("durable datasets and jobs are off; set SORTYARD_STATE_DIR to a writable folder: %s", error)
+        self.datasets = DatasetStore(self.state, self.disk, self.tenants)
         self.scratch = Scratch(settings.state_dir, self.disk)
         self.queue = JobQueue(settings.queue_size)
         self.supervisor = Supervisor(settings, self.queue, self._meet)
@@ -45,6 +57,13 @@ class Runtime:
         self.open_requests = 0
         self._host = HostMemory()
         self._budgets: Budgets | None = None
+        self._jobs: JobRunner | None = None
+
+    @property
+    def jobs(self) -> "JobRunner":
+        if self._jobs is None:
+            raise Problem("forbidden", "This server has no writable SORTYARD_STATE_DIR, so it keeps no jobs.")
+        return self._jobs
 
     @property
     def budgets(self) -> Budgets:
@@ -72,17 +91,30 @@ class Runtime:
         try:
             yield
         finally:
+            if self._jobs:
+                await self._jobs.stop()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, self.helpers.close(), return_exceptions=True)
             self.arena.close()
-            self.datasets.close()
+            if self.state:
+                self.state.close()
+
+    def resume_jobs(self) -> None:
+        """Before the first request is taken."""
+        from service.jobs.runner import JobRunner  # late: it needs all that the routes need, and this module
+        from service.jobs.store import JobStore
+
+        if self.state:
+            self._jobs = JobRunner(self, JobStore(self.state, self.disk, self.tenants, self.settings.job_ttl))
+            self._jobs.resume()
 
     def _meet(self, device: Device) -> None:
         if self._budgets:
             return
         budgets = self._budgets = Budgets.choose(self.settings, device, self._host.total_bytes(), self.scratch)
         self.arena.limit = budgets.host_bytes
+        self.tenants.share_out(budgets.host_bytes, self.disk.used_bytes + self.scratch.capacity_bytes)
         self.started.set()
         log.info(
             "ready on %s (%s; SORTYARD_DEVICE=%s), with budgets of %d MiB device and %d MiB host",
@@ -95,6 +127,8 @@ class Runtime:
             await asyncio.sleep(_HOUSEKEEPING_SECONDS)
             try:
                 await self.datasets.delete_expired()
+                if self._jobs:
+                    await self._jobs.store.delete_expired()
                 await self.arena.release_spare()
                 await self.scratch.refresh()
             except Exception:

@@ -59,6 +59,7 @@ class _Server(uvicorn.Server):
             await super().serve(sockets)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._runtime.resume_jobs()
         gc.freeze()  # a full collection over all that was imported would stall the probes
         await super().startup(sockets)
 

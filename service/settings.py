@@ -25,11 +25,12 @@ class Settings(BaseSettings):
     device: Literal["auto", "cuda", "cpu"] = Field("auto", description="auto, cuda or cpu")
     device_memory_limit: Size | None = Field(None, description="budget on the card, such as 2GiB")
     host_memory_limit: Size | None = Field(None, description="budget for data in host memory")
-    disk_limit: Size | None = Field(None, description="budget for durable datasets and scratch files")
+    disk_limit: Size | None = Field(None, description="budget for durable datasets, jobs and scratch files")
     max_body_bytes: Size | None = Field(None, description="largest request body")
     spill: bool = Field(False, description="run a job that does not fit in pieces, unless it says otherwise")
     queue_size: PositiveInt = Field(256, description="jobs admitted at once")
     job_timeout: PositiveFloat = Field(3600, description="seconds from the end of an upload to its answer")
+    job_ttl: PositiveFloat = Field(86_400, description="seconds for which a finished asynchronous job is kept")
     upload_timeout: PositiveFloat = Field(30, description="seconds for which a transfer may stall")
     heartbeat_timeout: PositiveFloat = Field(10, description="seconds until a silent worker is replaced")
     drain_timeout: float = Field(25, ge=0, description="seconds for requests to finish after SIGTERM")
@@ -40,11 +41,14 @@ class Settings(BaseSettings):
     )
     state_dir: Path = Field(
         default_factory=lambda: _user_folder("XDG_STATE_HOME", "~/.local/state"),
-        description="folder for durable datasets and scratch files",
+        description="folder for durable datasets, jobs and scratch files",
     )
     data_root: Path | None = Field(None, description="folder open to path and out_path")
     api_keys: SecretStr | None = Field(None, description="name:secret,...")
     api_keys_file: Path | None = Field(None, description="file of name:secret entries")
+    tenant_queue_size: PositiveInt | None = Field(None, description="places in the queue for each key")
+    tenant_memory_limit: Size | None = Field(None, description="host memory for each key")
+    tenant_disk_limit: Size | None = Field(None, description="disk for each key's datasets and jobs")
     no_auth: bool = Field(False, description="allow listening off loopback without keys")
     debug_sync: bool = Field(False, description="synchronise and check after every kernel launch")
 

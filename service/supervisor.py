@@ -157,6 +157,7 @@ class Supervisor:
         elif isinstance(message, m.Heartbeat):
             self.used_bytes = message.used_bytes if self._queue.busy else 0
             self.peak_bytes = max(self.peak_bytes, message.used_bytes)
+            self._queue.advance(message.job, message.progress)
         elif isinstance(message, m.Unpinned):
             self._unpins.pop(message.id).set_result(None)
         elif isinstance(message, m.Dying):

@@ -17,6 +17,7 @@ from service.errors import Problem, out_of_memory
 from service.formats import helper
 from service.formats.media import Format
 from service.placement import Placement
+from service.queue import Place
 from service.runtime import Runtime
 from service.table_memory import TableMemory
 from service.table_request import TableRequest
@@ -31,7 +32,9 @@ class TableAnswer(NamedTuple):
 
 
 class TableJob:
-    def __init__(self, runtime: Runtime, request: TableRequest, held: ExitStack) -> None:
+    def __init__(self, runtime: Runtime, request: TableRequest, held: ExitStack, place: Place | None) -> None:
+        """A plan has no place in the queue."""
+        self._place = place
         self._runtime = runtime
         self._request = request
         self._held = held
@@ -115,16 +118,17 @@ class TableJob:
         return m.Granted()
 
     async def _compute(self, ask: m.Compute) -> None:
-        runtime, task = self._runtime, ask.task
+        runtime, task, place = self._runtime, ask.task, self._place
+        assert place is not None
         demand = TableDemand(task, task.count, self._request.spill, self._memory.held_bytes)
-        numbers = sorted({place.file for place in (*ask.sources, *ask.targets) if place.file is not None})
+        numbers = sorted({column.file for column in (*ask.sources, *ask.targets) if column.file is not None})
         demand.in_files = bool(numbers)
         if ask.may_be_quick and isinstance(task, Sort):
             demand.lean_task = replace(task, in_place=True)
         opened = [region.descriptor for number in numbers if isinstance(region := self._memory.regions[number], OnDisk)]
 
-        def renumbered(place: Stored) -> Stored:
-            return place if place.file is None else replace(place, file=numbers.index(place.file))
+        def renumbered(column: Stored) -> Stored:
+            return column if column.file is None else replace(column, file=numbers.index(column.file))
 
         with ExitStack() as held:
             admission = Admission(runtime, held)
@@ -136,7 +140,7 @@ class TableJob:
                 job = worker.Job(
                     0, placement.task, [*sources], ask.boundaries, targets, runtime.budgets.device_bytes, workspace
                 )
-                return await runtime.queue.run(job, files, self._memory, self._request.data, room, scratch)
+                return await runtime.queue.run(place, job, files, self._memory, self._request.data, room, scratch)
 
             placement, seconds = await run_with_fallback(runtime, demand, runtime.budgets.check(demand), attempt)
         if self.algorithm != "pieces" and (

@@ -144,7 +144,6 @@ def test_tables_need_their_key(plain):
 
 
 def test_unknown_formats(plain):
-    problem(plain.post("sort", "[1]", {"prefer": "respond-async"}), 422, "invalid_option")
     problem(plain.post("sort", pickle.dumps([1, 2])), 415, "unsupported_format")
     problem(plain.post("sort", "<a/>", {"content-type": "text/xml"}), 415, "unsupported_format")
     problem(plain.post("sort", "[1]", {"content-encoding": "gzip"}), 415, "unsupported_format")

@@ -1,6 +1,6 @@
 """A job in pieces. Rows that do not lie one after another are first laid out so, and afterwards laid back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpu.backend import Backend, Run
 from gpu.errors import Overflow
@@ -14,8 +14,12 @@ from gpu.tasks import Task
 from gpu.window import Window
 
 
-def run_in_pieces(task: Task, run: Run, workspace: Workspace, backend: Backend, storage: Storage) -> None:
-    lanes, scratch = Lanes(backend, storage, workspace, run), workspace.scratch
+def run_in_pieces(
+    task: Task, run: Run, workspace: Workspace, backend: Backend, storage: Storage, advance: Callable[[float], None]
+) -> None:
+    items = task.count * (2 if workspace.pieces.sample_bytes else 1)  # runs are sorted, and then merged
+    lanes = Lanes(backend, storage, workspace, run, lambda done: advance(min(1.0, done / items)))
+    scratch = workspace.scratch
     input_sizes, result_sizes = laid_out_sizes(task)
     *laid_out, runs = packed([*input_sizes, *result_sizes, 0], scratch.extents[0][0], scratch.file)
     inputs, results = laid_out[: len(input_sizes)], laid_out[len(input_sizes) :]

@@ -46,6 +46,7 @@ class Lane:
         if lanes.pieces.staged:
             for target, landing in zip(targets, landings, strict=True):
                 storage.write(target, self._bytes(landing), is_final)
+        lanes.count(task.count)
         return landings
 
     def _stage(self, source: Source, place: Stored) -> Source:
@@ -62,7 +63,12 @@ Piece = Callable[[Lane], object]
 
 
 class Lanes:
-    def __init__(self, backend: Backend, storage: Storage, workspace: Workspace, run: Run) -> None:
+    def __init__(
+        self, backend: Backend, storage: Storage, workspace: Workspace, run: Run, advance: Callable[[int], None]
+    ) -> None:
+        """`advance` is told how many items have been through the back end."""
+        self._advance = advance
+        self._items_done = 0
         self.backend = backend
         self.storage = storage
         self.pieces = pieces = workspace.pieces
@@ -77,6 +83,11 @@ class Lanes:
         """The lanes' stages overlap, so all their time counts as one."""
         with self._stepping:
             self._step("compute")
+
+    def count(self, items: int) -> None:
+        with self._stepping:
+            self._items_done += items
+            self._advance(self._items_done)
 
     def run(self, pieces: Iterable[Piece]) -> None:
         """Starts them in order and returns when all have ended. Of several errors, the earliest piece's is raised."""

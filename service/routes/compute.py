@@ -1,18 +1,21 @@
 """Sort, scan, and their plans."""
 
+from collections.abc import Awaitable
 from contextlib import ExitStack
 
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
-from service.body import Body
+from service.body import Body, headers_of
+from service.call import Call
 from service.demand import Demand
-from service.endpoints import Endpoints
+from service.endpoints import Endpoints, raw_layout
 from service.errors import Problem
 from service.gate import Endpoint
 from service.openapi import DATA, describe
 from service.options import Options, ScanOptions, SortOptions, parse_query
 from service.pipeline import run_request
+from service.routes.jobs import submit
 from service.runtime import Runtime
 from service.table_job import TableJob
 from service.work import prepare
@@ -33,12 +36,12 @@ def add_routes(app: FastAPI, runtime: Runtime) -> dict[str, Endpoint]:
     @app.post("/v1/sort", response_class=Response, openapi_extra=describe(SortOptions, DATA, DATA))
     async def sort(request: Request) -> Response:
         """Sorts the body. The answer has the input's form and format."""
-        return await run_request(runtime, request, parse_query(SortOptions, request.scope["query_string"]))
+        return await _job(runtime, request, "sort", parse_query(SortOptions, request.scope["query_string"]))
 
     @app.post("/v1/scan", response_class=Response, openapi_extra=describe(ScanOptions, DATA, DATA))
     async def scan(request: Request) -> Response:
         """The running sum, product, minimum or maximum of the body."""
-        return await run_request(runtime, request, parse_query(ScanOptions, request.scope["query_string"]))
+        return await _job(runtime, request, "scan", parse_query(ScanOptions, request.scope["query_string"]))
 
     @app.get("/v1/sort/plan", openapi_extra=describe(SortOptions))
     async def plan_sort(request: Request) -> Plan:
@@ -53,14 +56,21 @@ def add_routes(app: FastAPI, runtime: Runtime) -> dict[str, Endpoint]:
     return {"/v1/sort": sort, "/v1/scan": scan}
 
 
+def _job(runtime: Runtime, request: Request, route: str, options: Options) -> Awaitable[Response]:
+    headers = headers_of(request)
+    if "respond-async" in headers.get("prefer", "").lower():
+        return submit(runtime, request, route, options)
+    return run_request(runtime, request, options)
+
+
 async def _plan(runtime: Runtime, request: Request, options: Options) -> Plan:
     budgets = runtime.budgets
     with Body(request, runtime.settings) as body, ExitStack() as held:
-        endpoints = Endpoints(runtime, request, options, held)
+        endpoints = Endpoints(runtime, Call.of(request, options, runtime.tenants[request.scope["owner"]], None), held)
         if options.dataset is not None or options.path is not None or options.generate:
             found = await (await endpoints.intake(body)).plan()
-            work = found if isinstance(found, Demand) else await TableJob(runtime, found, held).plan()
-        elif schema := endpoints.raw_layout.schema(None):
+            work = found if isinstance(found, Demand) else await TableJob(runtime, found, held, None).plan()
+        elif schema := raw_layout(options).schema(None):
             work = prepare(options, schema, "raw", (), "body")
         else:
             detail = "A plan needs to know the data. Give dtype and shape, or dataset, or path."

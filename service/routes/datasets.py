@@ -1,16 +1,13 @@
 """Datasets: bytes that are uploaded once, in parallel parts if need be, and used by name."""
 
-import re
-
 from fastapi import FastAPI, Request, Response
 
 from service.body import Body
-from service.errors import Problem
 from service.formats import media
 from service.formats.schema import check_length
 from service.openapi import BINARY, DATA, describe
 from service.options import DatasetOptions, PartOptions, Query, parse_query
-from service.responses import ContentResponse, created
+from service.responses import dataset_outcome, ranged, respond
 from service.runtime import Runtime
 from service.sources import RawLayout
 from service.storage.dataset import Dataset, Description, new_record
@@ -45,7 +42,7 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
                 await body.check_empty("size")
                 body.check_size(options.size)
                 dataset = await uploads.open(record, options.durable, options.ttl)
-        return created(request, dataset.describe())
+        return respond(dataset_outcome(dataset.describe(), request.scope.get("root_path", "")), 0)
 
     @app.put("/v1/datasets/{id}", openapi_extra=describe(PartOptions, _PART))
     async def put_part(request: Request, id: str) -> Description:
@@ -75,8 +72,7 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
     async def download_dataset(request: Request, id: str) -> Response:
         """The bytes as they were stored, or one `Range` of them."""
         dataset = find(request, id)
-        headers = {"content-type": dataset.media_type or media.MEDIA_TYPES["raw"], "accept-ranges": "bytes"}
-        headers["etag"] = f'"{id}"'
+        headers = {"content-type": dataset.media_type or media.MEDIA_TYPES["raw"]}
         if (
             dataset.record.format == "raw"
             and (schema := dataset.raw_layout.schema(dataset.record.bytes))
@@ -84,26 +80,4 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
         ):
             headers |= media.raw_headers(schema)
         with await runtime.datasets.content(dataset) as content:
-            part = None
-            if request.headers.get("if-range", headers["etag"]) == headers["etag"]:
-                part = _requested_range(request.headers.get("range", ""), content.size)
-            if part is not None:
-                headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{content.size}"
-            return ContentResponse(content, headers, runtime.settings.upload_timeout, part)
-
-
-def _requested_range(header: str, size: int) -> range | None:
-    """None for all of it: RFC 9110 lets a server pass over a header with several ranges, or a bad one."""
-    match = re.fullmatch(r"bytes=([0-9]{0,30})-([0-9]{0,30})", header.strip())
-    if not match or not any(match.groups()):
-        return None
-    first, last = match.groups()
-    if first:
-        part = range(int(first), min(int(last) + 1, size) if last else size)
-    else:
-        part = range(max(0, size - int(last)), size)
-    if not part:
-        problem = Problem("range_not_satisfiable", f"The dataset has {size:,} bytes. Ask for a range within them.")
-        problem.headers["Content-Range"] = f"bytes */{size}"
-        raise problem
-    return part
+            return ranged(request, content, headers, id, runtime.settings.upload_timeout)

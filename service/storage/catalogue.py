@@ -1,4 +1,4 @@
-"""The durable datasets' records, in SQLite. Every later release must open what this writes."""
+"""The records of durable datasets and of jobs, in SQLite. Every later release must open what this writes."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -8,25 +8,49 @@ from pathlib import Path
 
 from service.errors import StartupError, out_of_memory
 
-FORMAT_VERSION = 1
-
-_CREATE = f"""
-BEGIN;
-CREATE TABLE datasets (
-    id TEXT PRIMARY KEY,
-    owner TEXT NOT NULL,
-    bytes INTEGER NOT NULL,
-    format TEXT,
-    dtype TEXT,
-    shape TEXT,
-    value_dtype TEXT,
-    created_at REAL NOT NULL,
-    expires_at REAL,
-    sha256 TEXT NOT NULL
-);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+# Each takes the format to the next version. None may ever change.
+_MIGRATIONS = [
+    """
+    CREATE TABLE datasets (
+        id TEXT PRIMARY KEY,
+        owner TEXT NOT NULL,
+        bytes INTEGER NOT NULL,
+        format TEXT,
+        dtype TEXT,
+        shape TEXT,
+        value_dtype TEXT,
+        created_at REAL NOT NULL,
+        expires_at REAL,
+        sha256 TEXT NOT NULL
+    );
+    """,
+    """
+    CREATE TABLE jobs (
+        id TEXT PRIMARY KEY,
+        owner TEXT NOT NULL,
+        route TEXT NOT NULL,
+        query TEXT NOT NULL,
+        accept TEXT NOT NULL,
+        root_path TEXT NOT NULL,
+        idempotency_key TEXT,
+        fingerprint TEXT NOT NULL,
+        media_type TEXT NOT NULL,
+        layout TEXT,
+        input_bytes INTEGER NOT NULL,
+        created_at REAL NOT NULL,
+        started_at REAL,
+        finished_at REAL,
+        interruptions INTEGER NOT NULL,
+        published_file TEXT,
+        state TEXT NOT NULL,
+        status INTEGER,
+        headers TEXT,
+        body BLOB,
+        result_bytes INTEGER NOT NULL
+    );
+    """,
+]
+FORMAT_VERSION = len(_MIGRATIONS)
 
 
 @dataclass
@@ -43,7 +67,36 @@ class Record:
     sha256: str | None = None
 
 
-_COLUMNS = [field.name for field in fields(Record)]
+@dataclass
+class JobRecord:
+    id: str
+    owner: str
+    route: str  # sort or scan
+    query: str
+    accept: str
+    root_path: str
+    idempotency_key: str | None
+    fingerprint: str = ""  # of the request, to tell a repeat from another with its key
+    media_type: str = ""
+    layout: str | None = None  # JSON of the input file's dtype, shape and value_dtype; None if there is no such file
+    input_bytes: int = 0
+    created_at: float = 0.0
+    started_at: float | None = None
+    finished_at: float | None = None
+    interruptions: int = 0  # runs that were begun, and that no orderly stop ended
+    published_file: str | None = None  # the identity of the file that is about to take `out_path`
+    state: str = "queued"  # until it has finished
+    status: int | None = None
+    headers: str | None = None  # JSON
+    body: bytes | None = None  # a small result; a larger one is a file
+    result_bytes: int = 0
+
+
+_TABLES = {Record: "datasets", JobRecord: "jobs"}
+
+
+def _columns(kind: type[Record | JobRecord]) -> str:
+    return ", ".join(field.name for field in fields(kind))
 
 
 class Catalogue:
@@ -56,21 +109,26 @@ class Catalogue:
             [version] = self._database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 raise StartupError(f"{path} has format {version}, from a newer Sortyard: upgrade to open it")
-            if version == 0:
-                self._database.executescript(_CREATE)
-            rows = self._database.execute(f"SELECT {', '.join(_COLUMNS)} FROM datasets ORDER BY created_at")
-            self.records_at_start = [Record(*row) for row in rows]
+            for done, script in enumerate(_MIGRATIONS[version:], version + 1):
+                self._database.executescript(f"BEGIN; {script} PRAGMA user_version = {done}; COMMIT;")
+            self.records_at_start = [Record(*row) for row in self._rows(Record)]
+            self.jobs_at_start = [JobRecord(*row) for row in self._rows(JobRecord)]
         except sqlite3.Error as error:
             raise StartupError(f"cannot open {path}: {error}") from None
 
-    def add(self, record: Record) -> None:
+    def save(self, record: Record | JobRecord) -> None:
+        kind, row = type(record), astuple(record)
         with self._transaction():
-            marks = ", ".join("?" * len(_COLUMNS))
-            self._database.execute(f"INSERT INTO datasets ({', '.join(_COLUMNS)}) VALUES ({marks})", astuple(record))
+            self._database.execute(
+                f"REPLACE INTO {_TABLES[kind]} ({_columns(kind)}) VALUES ({', '.join('?' * len(row))})", row
+            )
 
-    def remove(self, id: str) -> None:
+    def remove(self, kind: type[Record | JobRecord], id: str) -> None:
         with self._transaction():
-            self._database.execute("DELETE FROM datasets WHERE id = ?", (id,))
+            self._database.execute(f"DELETE FROM {_TABLES[kind]} WHERE id = ?", (id,))
+
+    def _rows(self, kind: type[Record | JobRecord]) -> sqlite3.Cursor:
+        return self._database.execute(f"SELECT {_columns(kind)} FROM {_TABLES[kind]} ORDER BY created_at")
 
     def close(self) -> None:
         self._database.close()

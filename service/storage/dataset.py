@@ -36,10 +36,12 @@ class Description(BaseModel):
     sha256: str | None
 
 
-def new_record(owner: str, size: int, format: Format | None, raw: RawLayout) -> Record:
+def new_record(owner: str, size: int, format: Format | None, raw: RawLayout, id: str | None = None) -> Record:
     dtype, value_dtype = (name and type_name(name) for name in (raw.dtype, raw.value_dtype))
     shape = raw.shape and ",".join(map(str, raw.shape))
-    return Record(f"ds_{secrets.token_hex(12)}", owner, size, format, dtype, shape or None, value_dtype, time.time())
+    return Record(
+        id or f"ds_{secrets.token_hex(12)}", owner, size, format, dtype, shape or None, value_dtype, time.time()
+    )
 
 
 @dataclass

@@ -5,9 +5,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpu.memory.units import HEADROOM
 from service.errors import out_of_memory
+
+if TYPE_CHECKING:  # helper processes use this module too, and should not load the settings
+    from service.tenants import Tenant
 
 
 class DiskBudget:
@@ -16,11 +20,19 @@ class DiskBudget:
         self.used_bytes = 0
         self.scratch_bytes = 0  # the part of that which running jobs will give back
 
-    def take(self, size: int) -> None:
+    def take(self, size: int, tenant: "Tenant | None" = None) -> None:
         if self._limit is not None and self.used_bytes + size > self._limit:
             available = max(0, self._limit - self.used_bytes)
             raise out_of_memory("disk", size, available, retryable=size <= self.lasting_room(size))
+        if tenant:
+            tenant.disk.check(size)
+        self.count(size, tenant)
+
+    def count(self, size: int, tenant: "Tenant | None" = None) -> None:
+        """For what is on disk already, or, with a negative size, is there no more."""
         self.used_bytes += size
+        if tenant:
+            tenant.disk.used += size
 
     def lasting_room(self, most: int) -> int:
         """What the limit allows once no job is running."""

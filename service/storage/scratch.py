@@ -44,7 +44,7 @@ class Scratch:
         return file
 
     def _give_back(self, size: int) -> None:
-        self._budget.used_bytes -= size
+        self._budget.count(-size)
         self._budget.scratch_bytes -= size
 
     def _measure_volume(self) -> int:

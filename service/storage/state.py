@@ -1,4 +1,5 @@
-"""The state folder: `uploads/ID` while a dataset arrives, then `datasets/ID` and a catalogue row.
+"""The state folder: `uploads/ID` while a dataset arrives, then `datasets/ID` and a catalogue row. A job
+has a row, and `jobs/ID.input` or `jobs/ID.result`.
 
 The row is written last and deleted first, so whatever a crash leaves is either whole or unlisted.
 Every method blocks.
@@ -12,7 +13,7 @@ import threading
 from pathlib import Path
 
 from service.errors import Problem, StartupError
-from service.storage.catalogue import Catalogue, Record
+from service.storage.catalogue import Catalogue, JobRecord, Record
 from service.storage.disk import full_disk_reported, sync_folder
 
 log = logging.getLogger("sortyard")
@@ -20,8 +21,8 @@ log = logging.getLogger("sortyard")
 
 class StateFolder:
     def __init__(self, root: Path) -> None:
-        self._uploads, self._datasets = root / "uploads", root / "datasets"
-        for folder in (root, self._uploads, self._datasets):
+        self._uploads, self._datasets, self._jobs = root / "uploads", root / "datasets", root / "jobs"
+        for folder in (root, self._uploads, self._datasets, self._jobs):
             folder.mkdir(0o700, parents=True, exist_ok=True)
         self._lock_file = (root / "lock").open("a")
         try:
@@ -29,14 +30,16 @@ class StateFolder:
         except BlockingIOError:
             raise StartupError(f"another server is using {root}: call that one, or set SORTYARD_STATE_DIR") from None
         catalogue = root / "catalogue.sqlite"
-        if not catalogue.exists() and any(self._datasets.iterdir()):
-            raise StartupError(f"{catalogue} is missing: restore it, or move {self._datasets} away")
+        if not catalogue.exists() and (any(self._datasets.iterdir()) or any(self._jobs.iterdir())):
+            raise StartupError(f"{catalogue} is missing: restore it, or move {root} away")
         self._catalogue = Catalogue(catalogue)
         self._catalogue_turn = threading.Lock()
         self.records_at_start = self._catalogue.records_at_start
+        self.jobs_at_start = self._catalogue.jobs_at_start
         sync_folder(root)
         listed = {self._datasets / record.id for record in self.records_at_start}
-        for path in [*self._uploads.glob("ds_*"), *self._datasets.glob("ds_*")]:
+        listed |= {self._job_file(job.id, "result" if job.finished_at else "input") for job in self.jobs_at_start}
+        for path in [*self._uploads.glob("ds_*"), *self._datasets.glob("ds_*"), *self._jobs.glob("job_*")]:
             if path not in listed:
                 path.unlink()
 
@@ -52,7 +55,7 @@ class StateFolder:
             os.rename(self._uploads / record.id, self._datasets / record.id)
             sync_folder(self._datasets)
         with self._catalogue_turn:
-            self._catalogue.add(record)
+            self._catalogue.save(record)
 
     def verify(self, record: Record) -> None:
         path = self._datasets / record.id
@@ -64,15 +67,48 @@ class StateFolder:
         return os.open(self._datasets / id, os.O_RDONLY)
 
     def remove(self, id: str) -> None:
+        self._remove(Record, id, self._datasets / id)
+        (self._uploads / id).unlink(missing_ok=True)
+
+    def create_job_file(self, id: str, kind: str) -> int:
+        with full_disk_reported():
+            return os.open(self._job_file(id, kind), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+
+    def sync_job_file(self, descriptor: int) -> None:
+        with full_disk_reported():
+            os.fsync(descriptor)
+            sync_folder(self._jobs)
+
+    def link_job_input(self, id: str, dataset_id: str) -> None:
+        os.link(self._datasets / dataset_id, self._job_file(id, "input"))
+        sync_folder(self._jobs)
+
+    def open_job_file(self, id: str, kind: str) -> int:
+        return os.open(self._job_file(id, kind), os.O_RDONLY)
+
+    def remove_job_file(self, id: str, kind: str) -> None:
+        self._job_file(id, kind).unlink(missing_ok=True)
+
+    def save_job(self, record: JobRecord) -> None:
+        with self._catalogue_turn:
+            self._catalogue.save(record)
+
+    def remove_job(self, id: str) -> None:
+        self._remove(JobRecord, id, self._job_file(id, "result"))
+        self.remove_job_file(id, "input")
+
+    def _job_file(self, id: str, kind: str) -> Path:
+        return self._jobs / f"{id}.{kind}"
+
+    def _remove(self, kind: type[Record | JobRecord], id: str, file: Path) -> None:
         with self._catalogue_turn:
             try:
-                self._catalogue.remove(id)
+                self._catalogue.remove(kind, id)
             except Problem:
                 # On a full disk the catalogue has no room for its journal until the file is gone.
-                (self._datasets / id).unlink(missing_ok=True)
-                self._catalogue.remove(id)
-        for folder in (self._uploads, self._datasets):
-            (folder / id).unlink(missing_ok=True)
+                file.unlink(missing_ok=True)
+                self._catalogue.remove(kind, id)
+        file.unlink(missing_ok=True)
 
     def close(self) -> None:
         with self._catalogue_turn:

@@ -1,7 +1,6 @@
 """All the datasets of one server, from their first byte to their deletion."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,13 +10,11 @@ from service.arena import Arena
 from service.content import Content, InMemory, OnDisk
 from service.errors import Problem, quote
 from service.holding import in_thread, to_its_end
-from service.settings import Settings
 from service.storage.catalogue import Record
 from service.storage.dataset import Dataset
 from service.storage.disk import DiskBudget, reserve
 from service.storage.state import StateFolder
-
-log = logging.getLogger("sortyard")
+from service.tenants import Tenants
 
 # Each durable upload holds a file open until it is complete.
 _MOST_OPEN_FILES = 256
@@ -28,21 +25,17 @@ def _not_found(id: str) -> Problem:
 
 
 class DatasetStore:
-    def __init__(self, settings: Settings, disk: DiskBudget) -> None:
+    def __init__(self, folder: StateFolder | None, disk: DiskBudget, tenants: Tenants) -> None:
+        self._folder = folder
         self._disk = disk
+        self._tenants = tenants
         self._datasets: dict[str, Dataset] = {}
-        self._folder: StateFolder | None = None
         self._open_files = 0
         self._unremoved: list[str] = []  # deleted, but a full disk has kept the catalogue from saying so
-        try:
-            self._folder = StateFolder(settings.state_dir)
-        except OSError as error:
-            log.warning("durable datasets are off; set SORTYARD_STATE_DIR to a writable folder: %s", error)
-            return
-        for record in self._folder.records_at_start:
+        for record in folder.records_at_start if folder else []:
             dataset = self._datasets[record.id] = Dataset(record, durable=True, ttl=None)
-            dataset.ready, dataset.disk_bytes = True, record.bytes
-            self._disk.used_bytes += record.bytes
+            dataset.ready = True
+            self._hold_on_disk(dataset, record.bytes)
 
     @property
     def _state(self) -> StateFolder:
@@ -82,16 +75,13 @@ class DatasetStore:
         if dataset.upload:
             start, more = dataset.disk_bytes, size - dataset.disk_bytes
             if more > 0:
-                self._disk.take(more)
+                self._disk.take(more, self._tenants[dataset.record.owner])
                 dataset.disk_bytes = size
                 await in_thread(partial(reserve, dataset.upload.descriptor, start, more), dataset.upload)
             return
         [lease] = await arena.lease(max(size, 1))  # even an empty one counts, so their number is bounded
         with lease:
             dataset.memory = InMemory(lease, 0, size)
-
-    async def write(self, file: OnDisk, data: Content, position: int) -> None:
-        await file.write(data, position)
 
     async def keep(self, record: Record, data: Content, durable: bool, ttl: float | None, arena: Arena) -> Dataset:
         async with self.creating(record, durable, ttl) as dataset:
@@ -104,7 +94,7 @@ class DatasetStore:
                 assert dataset.memory is not None
                 await data.read_into(0, dataset.memory.lease)
             if dataset.upload:
-                await self.write(dataset.upload, data, 0)
+                await dataset.upload.write(data, 0)
             await self.seal(dataset)
         return dataset
 
@@ -148,9 +138,9 @@ class DatasetStore:
         for id in again:
             await self._remove_files(id)
 
-    def close(self) -> None:
-        if self._folder:
-            self._folder.close()
+    def _hold_on_disk(self, dataset: Dataset, size: int) -> None:
+        self._disk.count(size - dataset.disk_bytes, self._tenants[dataset.record.owner])
+        dataset.disk_bytes = size
 
     async def _seal(self, dataset: Dataset) -> None:
         if dataset.writers:
@@ -161,8 +151,8 @@ class DatasetStore:
         record.expires_at = None if dataset.ttl is None else time.time() + dataset.ttl
         if file := dataset.upload:
             await in_thread(partial(self._state.commit, record, file.descriptor), file)
-            self._disk.used_bytes -= dataset.disk_bytes - record.bytes
-            dataset.disk_bytes, dataset.verified = record.bytes, dataset.sealing
+            self._hold_on_disk(dataset, record.bytes)
+            dataset.verified = dataset.sealing
             self._close_upload(dataset)
         dataset.ready = True
 
@@ -192,4 +182,4 @@ class DatasetStore:
         try:
             await self._remove_files(dataset.record.id)
         finally:
-            self._disk.used_bytes -= dataset.disk_bytes
+            self._hold_on_disk(dataset, 0)

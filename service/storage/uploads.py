@@ -14,7 +14,7 @@ from service.storage.dataset import Dataset, Part
 from service.storage.store import DatasetStore
 
 # A durable dataset passes through memory this much at a time, so it may be larger than the budget.
-_STAGING_BYTES = 4 * MIB
+STAGING_BYTES = 4 * MIB
 _COMPARED_BYTES = 256 * KIB
 # The upload time-out of a part that holds up another, which may be its retry.
 _CONTESTED_SECONDS = 1.0
@@ -42,10 +42,10 @@ class Uploads:
         async with store.creating(record, durable, ttl) as dataset:
             assert dataset.upload is not None
             await store.make_room(dataset, self._body.size or 0, self._arena)
-            async with aclosing(self._pieces(_STAGING_BYTES)) as pieces:
+            async with aclosing(pieces_of(self._body, self._arena, STAGING_BYTES)) as pieces:
                 async for piece in pieces:
                     await store.make_room(dataset, record.bytes + piece.size, self._arena)
-                    await store.write(dataset.upload, piece, record.bytes)
+                    await dataset.upload.write(piece, record.bytes)
                     record.bytes += piece.size
             await store.seal(dataset)
         return dataset
@@ -84,7 +84,9 @@ class Uploads:
             is_new = size and dataset.received.gaps(position, position + size) == [(position, position + size)]
             if isinstance(content, InMemory) and size and is_new:
                 return await self._body.read_into(content.lease, position, position + size)
-            async with aclosing(self._pieces(_STAGING_BYTES if dataset.durable else _COMPARED_BYTES)) as pieces:
+            async with aclosing(
+                pieces_of(self._body, self._arena, STAGING_BYTES if dataset.durable else _COMPARED_BYTES)
+            ) as pieces:
                 async for piece in pieces:
                     _check_end(position + piece.size, dataset.record.bytes)
                     await _claim(dataset, part, position + piece.size)  # a chunked part's end is not known
@@ -93,26 +95,27 @@ class Uploads:
                             if isinstance(content, InMemory):
                                 content.view[start:stop] = new.view
                             else:
-                                await self._store.write(content, new, start)
+                                await content.write(new, start)
                     position += piece.size
         return position
 
     async def _check_repeat(self, dataset: Dataset, position: int) -> None:
         """A ready dataset never changes, but a caller who missed the answer may send a part again."""
         with await self._store.content(dataset) as stored:
-            async with aclosing(self._pieces(_COMPARED_BYTES)) as pieces:
+            async with aclosing(pieces_of(self._body, self._arena, _COMPARED_BYTES)) as pieces:
                 async for piece in pieces:
                     if bytes(piece.view) != await stored.read(position, piece.size):
                         raise Problem("conflict", "The dataset is ready and has other bytes there. Upload a new one.")
                     position += piece.size
 
-    async def _pieces(self, size: int) -> AsyncGenerator[InMemory, None]:
-        size = min(size, self._body.size or size, max(self._arena.limit // 16, _COMPARED_BYTES))
-        [staging] = await self._arena.lease(size)
-        with staging:
-            while end := await self._body.read_into(staging, 0, size):
-                with InMemory(staging, 0, end) as piece:
-                    yield piece
+
+async def pieces_of(body: Body, arena: Arena, size: int) -> AsyncGenerator[InMemory, None]:
+    size = min(size, body.size or size, max(arena.limit // 16, _COMPARED_BYTES))
+    [staging] = await arena.lease(size)
+    with staging:
+        while end := await body.read_into(staging, 0, size):
+            with InMemory(staging, 0, end) as piece:
+                yield piece
 
 
 async def _claim(dataset: Dataset, part: Part, stop: int) -> None:

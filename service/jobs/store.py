@@ -1,0 +1,135 @@
+"""All the asynchronous jobs of one server, and their rows."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from service.call import Outcome
+from service.errors import MEDIA_TYPE, Problem, quote
+from service.holding import in_thread
+from service.jobs.files import JobFiles
+from service.jobs.job import Job
+from service.storage.disk import DiskBudget
+from service.storage.state import StateFolder
+from service.tenants import Tenants
+
+log = logging.getLogger("sortyard")
+
+# Each finished job is kept in memory too, so a key's oldest make way beyond this many.
+_MOST_FINISHED = 10_000
+
+
+class JobStore:
+    def __init__(self, state: StateFolder, disk: DiskBudget, tenants: Tenants, ttl: float) -> None:
+        self._state = state
+        self._by_id = {record.id: Job(record) for record in state.jobs_at_start}
+        self._by_key = {
+            (job.record.owner, key): job for job in self._by_id.values() if (key := job.record.idempotency_key)
+        }
+        self._finished: dict[str, dict[str, Job]] = {}  # by owner, the oldest first
+        self._unsaved: list[Job] = []  # finished, but a full disk has kept the catalogue from saying so
+        self._writer = ThreadPoolExecutor(1, "jobs")
+        self.files = JobFiles(state, disk, tenants)
+        self.ttl = ttl
+        for job in sorted(self._by_id.values(), key=lambda job: job.record.finished_at or 0):
+            if job.finished.is_set():
+                self._finished.setdefault(job.record.owner, {})[job.record.id] = job
+
+    def unfinished(self) -> list[Job]:
+        return [job for job in self._by_id.values() if not job.finished.is_set()]
+
+    def owned_by(self, owner: str) -> list[Job]:
+        return [job for job in self._by_id.values() if job.record.owner == owner and not self._has_expired(job)]
+
+    def find(self, owner: str, id: str) -> Job:
+        job = self._by_id.get(id)
+        if job is None or job.record.owner != owner or self._has_expired(job):
+            raise Problem(
+                "not_found", f"There is no job {quote(id)} on this server. It may have expired: send it again."
+            )
+        return job
+
+    def with_key(self, owner: str, key: str | None) -> Job | None:
+        job = self._by_key.get((owner, key or ""))
+        return None if job is None or self._has_expired(job) else job
+
+    async def add(self, job: Job) -> None:
+        await self.save(job)
+        self._by_id[job.record.id] = job
+        if key := job.record.idempotency_key:
+            self._by_key[job.record.owner, key] = job
+
+    async def save(self, job: Job) -> None:
+        await self._in_order(partial(self._state.save_job, replace(job.record)))
+
+    async def finish(self, job: Job, outcome: Outcome | Problem | None) -> None:
+        """None if it was cancelled. A large body has been saved as its result already."""
+        record = job.record
+        record.state = "cancelled" if outcome is None else "failed" if isinstance(outcome, Problem) else "succeeded"
+        if isinstance(outcome, Problem):
+            outcome = Outcome(outcome.status, outcome.headers | {"content-type": MEDIA_TYPE}, outcome.body())
+        if record.state != "succeeded":
+            await self.files.remove(record, "result")
+        set_outcome(job, outcome)
+        record.finished_at = time.time()
+        self.files.forget(record, "input")
+        await self._settle(job)
+        self._finished.setdefault(record.owner, {})[record.id] = job
+        job.finished.set()
+
+    async def delete(self, job: Job) -> None:
+        """Of one that has finished."""
+        record = job.record
+        if self._by_id.pop(record.id, None) is None:
+            return
+        del self._finished[record.owner][record.id]
+        if self._by_key.get(key := (record.owner, record.idempotency_key or "")) is job:
+            del self._by_key[key]
+        self.files.forget(record, "result")
+        await self._in_order(partial(self._state.remove_job, record.id))
+
+    async def delete_expired(self) -> None:
+        again, self._unsaved = self._unsaved, []
+        for job in again:
+            if job.record.id in self._by_id:
+                await self._settle(job)
+        for jobs in list(self._finished.values()):
+            while jobs and (self._has_expired(oldest := next(iter(jobs.values()))) or len(jobs) > _MOST_FINISHED):
+                await self.delete(oldest)
+
+    async def _settle(self, job: Job) -> None:
+        """The input goes only once the row says that it is not needed."""
+        try:
+            await self.save(job)
+        except Problem:
+            log.warning("the disk is too full to record the end of %s", job.record.id)
+            self._unsaved.append(job)
+        else:
+            await self.files.remove(job.record, "input")
+
+    async def _in_order(self, write: Callable[[], None]) -> None:
+        """A write goes on when its caller is cancelled, and must not land after that caller's next."""
+        await in_thread(write, pool=self._writer)
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _has_expired(self, job: Job) -> bool:
+        return job.finished.is_set() and (job.record.finished_at or 0) + self.ttl <= time.time()
+
+
+def set_outcome(job: Job, outcome: Outcome | None) -> None:
+    record = job.record
+    record.status, record.headers = (outcome.status, json.dumps(outcome.headers)) if outcome else (None, None)
+    record.body = outcome.body if outcome and isinstance(outcome.body, bytes) else None
+
+
+def small_outcome(job: Job) -> Outcome:
+    """As its row has it: without the body, if that is a file."""
+    record = job.record
+    assert record.status is not None and record.headers is not None
+    return Outcome(record.status, json.loads(record.headers), record.body or b"")
