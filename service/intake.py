@@ -3,30 +3,28 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from gpu.memory.units import KIB, MIB
+from gpu.memory.units import KIB
 from gpu.tasks import little_endian
 from service.admission import Admission, Admitted
-from service.arena import Lease, pages
-from service.body import Body
-from service.content import Content, InMemory, OnDisk
+from service.arena import pages
+from service.content import InMemory
 from service.demand import Origin
 from service.errors import Problem, out_of_memory
 from service.formats import codec, helper, json_reader, media, npy
 from service.formats.media import Format
 from service.formats.schema import Schema, check_length
-from service.options import Options, SortOptions
+from service.options import Options
 from service.runtime import Runtime
-from service.sources import RawLayout, Source, Stored
-from service.table_request import TableRequest, question_of, text_options
+from service.sources import RawLayout, Source, Stored, spool
+from service.table_intake import TableIntake
+from service.table_request import TableRequest
 from service.work import Work, prepare
 
 # JSON this small is parsed in about a millisecond, so it may hold up the event loop.
 _INLINE_JSON_BYTES = 32 * KIB
 _TEXT_SNIFF_BYTES = 4 * KIB
-_SEARCHED_BYTES = 64 * KIB  # at a time
-_SPOOLED_BYTES = 16 * MIB  # at a time
 
 
 class _Found(NamedTuple):
@@ -84,63 +82,25 @@ class Intake:
         if format == "raw":
             media.check_really_raw(head, source.media_type)
             return await self._inspect_raw()
-        declared = format
+        declared, tables = format, TableIntake(self._runtime, self._options, self._accepted, self._held)
         format = format or media.format_of_magic(head) or media.format_of_text(await source.peek(_TEXT_SNIFF_BYTES))
         if format == "npy":
             header = await source.peek(npy.header_size(head))
             schema = npy.parse_header(header)
-            if schema.records and not self._moves_whole_records():
-                return await self._table(format)
+            if schema.records and not tables.moves_whole_records:
+                return await tables.request(source, format)
             source.skip(len(header))
             return self._packed(schema, "npy", len(header))
         if format == "json" and media.is_json_table(await source.peek(_TEXT_SNIFF_BYTES)):
-            return await self._table(declared or "json or jsonl")
+            return await tables.request(source, declared or "json or jsonl")
         if format in media.TABLE_FORMATS or (format == "npz" and self._options.offsets is None):
-            table = await self._table(format)
-            if format == "csv" and source.media_type == media.FORM and not await _has_line_break(table.data):
-                raise media.lost_line_breaks()
-            return table
+            return await tables.request(source, format)
         try:
             return await self._inspect_encoded(format)
         except Problem as problem:
             if format == "json" and not declared and problem.code == "malformed_input":
                 raise Problem(problem.code, f"{problem.detail} {media.IF_CSV}", **problem.fields) from None
             raise
-
-    def _answer_format(self) -> Format | None:
-        return self._options.format or next(iter(self._accepted), None)
-
-    def _moves_whole_records(self) -> bool:
-        """Then a structured .npy file needs no decoding."""
-        options = self._options
-        is_plain = (
-            not (options.group_by or options.columns or options.within or options.algorithm == "quick")
-            if isinstance(options, SortOptions)
-            else False
-        )
-        return is_plain and self._answer_format() in (None, "npy")
-
-    async def _table(self, format: Format | Literal["json or jsonl"]) -> TableRequest:
-        options, question = self._options, question_of(self._options)
-        data = await self._whole(format)
-        return TableRequest(data, format, self._answer_format(), question, text_options(options), options.spill)
-
-    async def _whole(self, format: str) -> Content:
-        source, runtime = self._source, self._runtime
-        _check_size(format, source.size or 0)
-        if isinstance(source, Stored):
-            return source.rest()[0]
-        if source.size and runtime.budgets.spills(self._options.spill) and source.size > self._arena.limit // 4:
-            file = self._held.enter_context(await runtime.scratch.file(source.size))
-            with (await self._arena.lease(min(_SPOOLED_BYTES, self._arena.limit // 16 + 1)))[0] as room:
-                await _spool(source, file, room)
-            await file.settle(file.size)
-            return file
-        data = self._held.enter_context(
-            await source.read_rest(self._arena, json_reader.MAX_BYTES if format == "json" else None)
-        )
-        _check_size(format, data.size)
-        return data
 
     def _generated(self) -> _Found:
         schema = self._raw.schema(None)
@@ -152,7 +112,7 @@ class Intake:
     def _refuse_unseen(self, format: Format | None) -> None:
         """Reading the body's first byte tells the caller to send it all."""
         size = self._source.size
-        _check_size(format, size or 0)
+        json_reader.check_size(format, size or 0)
         if (
             format
             and format not in media.TABLE_FORMATS
@@ -194,7 +154,7 @@ class Intake:
                 return job
             job = await self._admission.admit(work)
             data = job.data
-            received = await (source.fill(data.lease) if isinstance(data, InMemory) else _spool(source, data, job.room))
+            received = await (source.fill(data.lease) if isinstance(data, InMemory) else spool(source, data, job.room))
             if await source.peek(1):
                 raise Problem("malformed_input", f"The body goes on after its {schema.count:,} items. Check its shape.")
             check_length(schema, received)
@@ -204,7 +164,7 @@ class Intake:
 
     async def _inspect_encoded(self, format: Format) -> _Found:
         source = self._source
-        _check_size(format, source.size or 0)
+        json_reader.check_size(format, source.size or 0)
         if format == "json" and len(small := await source.peek(_INLINE_JSON_BYTES + 1)) <= _INLINE_JSON_BYTES:
             reader = codec.open_reader(format, memoryview(small), self._raw.dtype, None)
 
@@ -218,7 +178,7 @@ class Intake:
 
         most = json_reader.MAX_BYTES if format == "json" else None
         text = self._decoding.enter_context(await source.read_rest(self._arena, most))
-        _check_size(format, text.size)
+        json_reader.check_size(format, text.size)
         decoder = await self._decoding.enter_async_context(self._runtime.helpers.borrow(text))
         span = helper.Measure(format, text.offset, text.offset + text.size)
         working = (await decoder.ask(span)).size
@@ -241,25 +201,3 @@ class Intake:
         """What this request itself holds at once is not worth retrying for."""
         if (required := sum(map(pages, sizes))) > self._arena.limit:
             raise out_of_memory("host", required, self._arena.limit, retryable=False)
-
-
-async def _spool(body: Body, file: OnDisk, room: Lease) -> int:
-    received, most = 0, min(room.size, _SPOOLED_BYTES)
-    while received < file.size and (size := await body.read_into(room, 0, min(most, file.size - received))):
-        with InMemory(room, 0, size) as piece:
-            await file.write(piece, received)
-        received += size
-    return received
-
-
-async def _has_line_break(text: Content) -> bool:
-    for start in range(0, text.size, _SEARCHED_BYTES):
-        piece = await text.read(start, _SEARCHED_BYTES)
-        if b"\n" in piece or b"\r" in piece:
-            return True
-    return False
-
-
-def _check_size(format: str | None, size: int) -> None:
-    if format == "json" and size > json_reader.MAX_BYTES:
-        raise Problem("too_large", f"JSON is limited to {json_reader.MAX_BYTES:,} bytes. Send .npy or raw bytes.")

@@ -2,11 +2,14 @@
 
 from typing import Literal, NamedTuple
 
+from gpu.memory.units import MIB
 from gpu.tasks import width
 from service.arena import Arena, Lease
 from service.body import Body
-from service.content import Content, InMemory
+from service.content import Content, InMemory, OnDisk
 from service.formats.schema import Column, Schema, array_schema
+
+SPOOLED_BYTES = 16 * MIB  # at a time
 
 
 class RawLayout(NamedTuple):
@@ -70,3 +73,13 @@ class Stored:
 
 
 Source = Body | Stored
+
+
+async def spool(body: Body, file: OnDisk, room: Lease) -> int:
+    """Writes a body to a file of its size, and returns how much of it came."""
+    received, most = 0, min(room.size, SPOOLED_BYTES)
+    while received < file.size and (size := await body.read_into(room, 0, min(most, file.size - received))):
+        with InMemory(room, 0, size) as piece:
+            await file.write(piece, received)
+        received += size
+    return received

@@ -19,6 +19,11 @@ _COSTS = {b",": 96, b'"': 160, b"[": 128, b"{": 320, b":": 192}
 _TOO_DEEP = f"The JSON is nested more than {MAX_RANK} levels deep. Send a flatter list."
 
 
+def check_size(format: str | None, size: int) -> None:
+    if format == "json" and size > MAX_BYTES:
+        raise Problem("too_large", f"JSON is limited to {MAX_BYTES:,} bytes. Send JSON Lines, .npy or raw bytes.")
+
+
 class JsonReader:
     @staticmethod
     def working_bytes(body: memoryview) -> int:

@@ -1,0 +1,63 @@
+"""Gets a table's bytes to where a helper can read them."""
+
+from contextlib import ExitStack
+from typing import Literal
+
+from gpu.memory.units import KIB
+from service.content import Content
+from service.formats import json_reader, media
+from service.formats.media import Format
+from service.options import Options, SortOptions
+from service.runtime import Runtime
+from service.sources import SPOOLED_BYTES, Source, Stored, spool
+from service.table_request import TableRequest, question_of, text_options
+
+_SEARCHED_BYTES = 64 * KIB  # at a time
+
+
+class TableIntake:
+    def __init__(self, runtime: Runtime, options: Options, accepted: media.Accepted, held: ExitStack) -> None:
+        self._runtime = runtime
+        self._options = options
+        self._answer_format = options.format or next(iter(accepted), None)
+        self._held = held
+
+    @property
+    def moves_whole_records(self) -> bool:
+        """Then a structured .npy file needs no decoding."""
+        options = self._options
+        if not isinstance(options, SortOptions) or options.algorithm == "quick":
+            return False
+        return not (options.group_by or options.columns or options.within) and self._answer_format in (None, "npy")
+
+    async def request(self, source: Source, format: Format | Literal["json or jsonl"]) -> TableRequest:
+        options, question = self._options, question_of(self._options)
+        data = await self._whole(source, format)
+        if format == "csv" and source.media_type == media.FORM and not await _has_line_break(data):
+            raise media.lost_line_breaks()
+        return TableRequest(data, format, self._answer_format, question, text_options(options), options.spill)
+
+    async def _whole(self, source: Source, format: str) -> Content:
+        runtime, arena = self._runtime, self._runtime.arena
+        json_reader.check_size(format, source.size or 0)
+        if isinstance(source, Stored):
+            return source.rest()[0]
+        if source.size and runtime.budgets.spills(self._options.spill) and source.size > arena.limit // 4:
+            file = self._held.enter_context(await runtime.scratch.file(source.size))
+            [room] = await arena.lease(min(SPOOLED_BYTES, arena.limit // 16 + 1))
+            with room:
+                await spool(source, file, room)
+            await file.settle(file.size)
+            return file
+        most = json_reader.MAX_BYTES if format == "json" else None
+        data = self._held.enter_context(await source.read_rest(arena, most))
+        json_reader.check_size(format, data.size)
+        return data
+
+
+async def _has_line_break(text: Content) -> bool:
+    for start in range(0, text.size, _SEARCHED_BYTES):
+        piece = await text.read(start, _SEARCHED_BYTES)
+        if b"\n" in piece or b"\r" in piece:
+            return True
+    return False
