@@ -19,9 +19,11 @@ class Executor:
         self._arena = arena
         self.allocator = CheckedAllocator(backend.memory, backend.device.memory_bytes)
         self.progress = (0, 0.0)  # a job's id, and the share of it that is done
+        self.retried = False  # whether the last job took a second attempt
 
     def execute(self, job: Job, step: Callable[[Stage], None], files: Sequence[int] = ()) -> None:
         """Raises OutOfMemory only from a device that has just proved itself alive."""
+        self.retried = False
         if job.task.full_count == 0:
             return
         self.allocator.limit = job.limit
@@ -30,6 +32,7 @@ class Executor:
         except OutOfMemory as error:
             if error.resource == "disk":
                 raise
+            self.retried = True
             self._attempt(job, step, files)  # the first failure gave back all that was cached
 
     def _attempt(self, job: Job, step: Callable[[Stage], None], files: Sequence[int]) -> None:

@@ -83,12 +83,14 @@ class Finished(_Message):
     failure: Failure | None
     seconds: dict[str, float]  # by stage
     peak_bytes: int
+    retried: bool  # after a failed allocation
 
 
 class Dying(_Message):
     """Last words, so that the cause of death is known outside the log."""
 
     reason: str
+    is_device_error: bool
 
 
 ToWorker = Start | Job | Cancel | Unpin

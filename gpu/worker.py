@@ -138,7 +138,7 @@ class Worker:
         for descriptor in files:
             os.close(descriptor)
         account(stage)
-        return m.Finished(job.id, failure, seconds, self._executor.allocator.peak_bytes)
+        return m.Finished(job.id, failure, seconds, self._executor.allocator.peak_bytes, self._executor.retried)
 
 
 def main(opener: Callable[[str, mmap, Path, bool], Backend] = open_backend) -> None:
@@ -157,7 +157,7 @@ def main(opener: Callable[[str, mmap, Path, bool], Backend] = open_backend) -> N
         if not isinstance(error, DeviceError):
             log.exception("the worker failed")
         with suppress(OSError):
-            channel.send(m.Dying(str(error) or repr(error)))
+            channel.send(m.Dying(str(error) or repr(error), isinstance(error, DeviceError)))
         os._exit(1)  # CUDA's exit handlers can hang on a broken context
 
 

@@ -43,7 +43,7 @@ def build_app(runtime: Runtime, starts_runtime: bool) -> FastAPI:
     health.add_routes(app, runtime)
     declare_api_key(app)
     app.add_exception_handler(HTTPException, _routing_problem)
-    app.add_middleware(Gate, runtime=runtime, express=express)
+    app.add_middleware(Gate, runtime=runtime, express=express, routes=app.routes)
     return app
 
 

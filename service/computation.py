@@ -1,9 +1,11 @@
 """Has the worker run an admitted job, and tries a leaner way if others have taken the device's memory."""
 
+import time
 from collections.abc import Awaitable, Callable
 
 from gpu import messages as m
 from gpu.places import Generated, Source, Stored, packed
+from gpu.planning import algorithm
 from gpu.spill.plan import Workspace
 from service.admission import Admission, Admitted
 from service.arena import Lease
@@ -39,11 +41,17 @@ async def compute(runtime: Runtime, place: Place, admission: Admission, job: Adm
 async def run_with_fallback(
     runtime: Runtime, demand: Demand, placement: Placement, attempt: Callable[[Placement], Awaitable[m.Finished]]
 ) -> tuple[Placement, Seconds]:
-    budgets, outcome = runtime.budgets, await attempt(placement)
+    async def timed(placement: Placement) -> m.Finished:
+        since = time.perf_counter()
+        outcome = await attempt(placement)
+        runtime.metrics.queue_wait.observe(max(0.0, time.perf_counter() - since - sum(outcome.seconds.values())))
+        return outcome
+
+    budgets, outcome = runtime.budgets, await timed(placement)
     if isinstance(failure := outcome.failure, m.Exhausted) and not placement.scratch_on_disk:
         leaner = budgets.leaner(demand.in_memory(), placement, failure.required, failure.available)
         if leaner:
-            placement, outcome = leaner, await attempt(leaner)
+            placement, outcome = leaner, await timed(leaner)
     if isinstance(failure := outcome.failure, m.Exhausted):
         raise budgets.shortage(demand, placement, failure.resource, failure.required, failure.available)
     if isinstance(failure, m.Overflowed):
@@ -51,7 +59,20 @@ async def run_with_fallback(
     if isinstance(failure, m.FileFailed):
         raise Problem("internal", f"A file of the job failed: {failure.reason}. Check the server's disks.")
     assert failure is None, "only a job that nobody waits for is abandoned"
+    if outcome.retried:
+        runtime.metrics.recoveries["retry"] += 1
+    if rung := _rung(demand, placement):
+        runtime.metrics.recoveries[rung] += 1
     return placement, outcome.seconds
+
+
+def _rung(demand: Demand, placement: Placement) -> str | None:
+    """None if it ran as it would with memory to spare."""
+    if placement.scratch_on_disk:
+        return "disk"
+    if placement.pieces:
+        return None if demand.streams else "pieces"
+    return "quick" if placement.algorithm == "quick" and algorithm(demand.task) != "quick" else None
 
 
 def workspace_of(placement: Placement, room: Lease, scratch: Lease | OnDisk, files: list[int]) -> Workspace | None:

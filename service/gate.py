@@ -2,15 +2,18 @@
 
 import logging
 import re
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from random import getrandbits
 
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.errors import MEDIA_TYPE, ClientGone, Problem
+from service.outcomes import record_request
 from service.runtime import Runtime
 from service.tenants import current_tenant
 
@@ -27,10 +30,11 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 class Gate:
     """POSTs to the paths in `express` skip FastAPI's routing, which costs a third of a small job."""
 
-    def __init__(self, app: ASGIApp, runtime: Runtime, express: dict[str, Endpoint]) -> None:
+    def __init__(self, app: ASGIApp, runtime: Runtime, express: dict[str, Endpoint], routes: list[BaseRoute]) -> None:
         self._app = app
         self._runtime = runtime
         self._express = express
+        self._routes = routes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -56,28 +60,50 @@ class Gate:
             body_withheld = False
             return await receive()
 
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        since, problem, is_answered = time.perf_counter(), None, False
         self._runtime.open_requests += 1
         try:
-            await self._route(scope, receive_after_continue if body_withheld else receive, send_with_id)
+            await self._route(path, scope, receive_after_continue if body_withheld else receive, send_with_id)
+            is_answered = True
         except ClientGone:
             pass
         except Exception as error:
             if not isinstance(error, Problem):
                 log.exception("request %s failed", request_id)
-                error = Problem("internal", "The server hit a fault of its own. Report it with the X-Request-Id.")
+            problem = error if isinstance(error, Problem) else _internal(error)
             if not started:
-                await _send_problem(error, body_withheld, send_with_id)
+                await _send_problem(problem, body_withheld, send_with_id)
         finally:
             self._runtime.open_requests -= 1
+            route, seconds = self._template(path, scope), time.perf_counter() - since
+            record_request(self._runtime.metrics, route, scope["method"], seconds, problem, is_answered)
+            # Its traceback holds this frame, and with it the job's buffers until the next collection.
+            problem = None
 
-    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+    def _template(self, path: str, scope: Scope) -> str:
+        """Never a path of the caller's own making, so that there are only so many."""
+        if path in self._express:
+            return path
+        if path.startswith(ASSETS + "/"):
+            return ASSETS
+        # A request that was refused for its key has not been routed.
+        route = scope.get("route") or next((one for one in self._routes if one.matches(scope)[0] != Match.NONE), None)
+        return getattr(route, "path", "unmatched")
+
+    async def _route(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         if path not in _OPEN_PATHS and not path.startswith(ASSETS + "/"):
             scope["owner"] = self._runtime.keys.owner(scope["header_map"].get("authorization", ""))
             current_tenant.set(self._runtime.tenants[scope["owner"]])
         endpoint = self._express.get(path) if scope["method"] == "POST" else None
         app = await endpoint(Request(scope, receive)) if endpoint else self._app
         await app(scope, receive, send)
+
+
+def _internal(cause: Exception) -> Problem:
+    problem = Problem("internal", "The server hit a fault of its own. Report it with the X-Request-Id.")
+    problem.__cause__ = cause
+    return problem
 
 
 async def _send_problem(problem: Problem, body_withheld: bool, send: Send) -> None:

@@ -79,6 +79,7 @@ class Pipeline:
         return await (self._run_array(job) if isinstance(job, Admitted) else self._run_table(job))
 
     async def deliver(self, answer: Answer) -> Outcome:
+        self._runtime.metrics.count_stages(self._clock.seconds)
         timings = [f"{stage};dur={spent * 1000:.3f}" for stage, spent in self._clock.seconds.items()]
         headers = {
             "sortyard-device": self._runtime.budgets.device.kind,

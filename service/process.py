@@ -32,6 +32,7 @@ class Child(asyncio.Protocol):
         self.ending = False
         self.killed_for_memory = False
         self.crashed = False
+        self.signalled = False
         # Resolves, to the cause in words, once the process can no longer touch the arena.
         self.exited: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
@@ -95,6 +96,7 @@ class Child(asyncio.Protocol):
             return
         from_outside = code == -signal.SIGKILL and not self._killed_by_us
         self.killed_for_memory = from_outside and self._host.oom_kills() > self._oom_kills
+        self.signalled = code < 0
         self.crashed = -code in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE)
         if self.killed_for_memory:
             self.exited.set_result("the kernel killed it for memory")

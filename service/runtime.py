@@ -14,6 +14,7 @@ from service.auth import Keys
 from service.budgets import Budgets
 from service.errors import Problem
 from service.helpers import HelperPool
+from service.metrics import Metrics
 from service.queue import JobQueue
 from service.settings import Settings
 from service.storage.data_root import DataRoot
@@ -52,6 +53,7 @@ class Runtime:
         self.scratch = Scratch(settings.state_dir, self.disk)
         self.queue = JobQueue(settings.queue_size)
         self.supervisor = Supervisor(settings, self.queue, self._meet)
+        self.metrics = Metrics(self)
         self.started = asyncio.Event()
         self.draining = False
         self.open_requests = 0
@@ -126,6 +128,7 @@ class Runtime:
         while True:
             await asyncio.sleep(_HOUSEKEEPING_SECONDS)
             try:
+                self.metrics.sample_disk()
                 await self.datasets.delete_expired()
                 if self._jobs:
                     await self._jobs.store.delete_expired()

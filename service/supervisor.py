@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from itertools import count
-from typing import Literal
+from typing import Literal, get_args
 
 from gpu import messages as m
 from gpu.planning import Device
@@ -18,6 +18,8 @@ from service.spans import Span
 log = logging.getLogger("sortyard.supervisor")
 
 WORKER_MODULE = "gpu.worker"
+
+Death = Literal["device_error", "hang", "out_of_memory", "signal", "exit", "spawn"]
 
 _TICK_SECONDS = 0.1
 _IMPORT_SECONDS = 60.0  # a starting worker cannot beat until Python has loaded it
@@ -37,6 +39,7 @@ class Supervisor:
         self._ready_since: float | None = None
         self._silent_seconds = 0.0
         self._last_words = ""
+        self._death: Death | None = None
         # Deaths in a row. Those under a job are the job's: they slow restarts, but never exhaust them.
         self._failures = 0
         self._job_deaths = 0
@@ -45,9 +48,13 @@ class Supervisor:
         self._unpin_ids = count()
         self.state: Literal["starting", "ready", "replacing", "failed"] = "starting"
         self.cause = ""  # of the last death
-        self.restarts = 0
+        self.restarts_by_cause: dict[Death, int] = dict.fromkeys(get_args(Death), 0)
         self.used_bytes = 0
         self.peak_bytes = 0
+
+    @property
+    def restarts(self) -> int:
+        return sum(self.restarts_by_cause.values())
 
     @property
     def pid(self) -> int | None:
@@ -66,7 +73,7 @@ class Supervisor:
         """Runs until cancelled. Raises StartupError if the very first worker does not come up."""
         try:
             while True:
-                await self._live_one_life(arena_fd)
+                death = await self._live_one_life(arena_fd)
                 if self._device is None:
                     raise StartupError(f"the worker did not start: {self.cause}")
                 log.error("replacing the worker: %s", self.cause)
@@ -77,7 +84,7 @@ class Supervisor:
                 # Even after giving up it keeps trying, for hosts where nothing acts on /healthz.
                 if (strikes := self._failures + min(self._job_deaths, _MOST_JOB_STRIKES)) > 1:
                     await asyncio.sleep(min(_FIRST_DELAY * 2 ** min(strikes - 2, 16), _LONGEST_DELAY))
-                self.restarts += 1
+                self.restarts_by_cause[death] += 1
         finally:
             if self._worker:
                 self._worker.kill()
@@ -95,15 +102,15 @@ class Supervisor:
             self._worker.send(m.Unpin(number, spans))
             await asyncio.shield(done)
 
-    async def _live_one_life(self, arena_fd: int) -> None:
+    async def _live_one_life(self, arena_fd: int) -> Death:
         settings = self._settings
-        self._silent_seconds, self._last_words = 0.0, ""
+        self._silent_seconds, self._last_words, self._death = 0.0, "", None
         try:
             worker = self._worker = await Child.spawn(WORKER_MODULE, arena_fd, m.FromWorker, self._receive)
         except OSError as error:
             self.cause = f"it could not be started: {error}"
             self._failures += 1
-            return
+            return "spawn"
         finally:
             self._spawned.set()
         # A replacement never falls back to the CPU: plans and budgets were made for the card.
@@ -123,9 +130,10 @@ class Supervisor:
             self._unpins.popitem()[1].set_result(None)
         if worker.killed_for_memory:
             self._queue.detach(out_of_memory("host", None, None, retryable=False))
-        else:
-            detail = f"The worker died twice while running this job: {self.cause}. See the server's log."
-            self._queue.detach(Problem("worker_crashed", detail))
+            return "out_of_memory"
+        detail = f"The worker died twice while running this job: {self.cause}. See the server's log."
+        self._queue.detach(Problem("worker_crashed", detail))
+        return self._death or ("signal" if worker.signalled else "exit")
 
     async def _watch(self, worker: Child) -> None:
         dying_seconds = 0.0
@@ -134,7 +142,7 @@ class Supervisor:
             self._silent_seconds += _TICK_SECONDS
             patience = self._settings.heartbeat_timeout + (_IMPORT_SECONDS if self._ready_since is None else 0)
             if self._silent_seconds > patience and not worker.ending:
-                self._last_words = f"it gave no heartbeat for {patience:g} s"
+                self._last_words, self._death = f"it gave no heartbeat for {patience:g} s", "hang"
                 worker.kill()
             if worker.ending:
                 dying_seconds += _TICK_SECONDS
@@ -161,7 +169,7 @@ class Supervisor:
         elif isinstance(message, m.Unpinned):
             self._unpins.pop(message.id).set_result(None)
         elif isinstance(message, m.Dying):
-            self._last_words = message.reason
+            self._last_words, self._death = message.reason, "device_error" if message.is_device_error else "exit"
         elif self._worker:
             self._device = message.device
             self._on_device(message.device)

@@ -17,6 +17,7 @@ from service.fair_line import FairLine
 from service.holding import opened_in_thread
 from service.jobs.job import Job
 from service.jobs.store import JobStore, set_outcome, small_outcome
+from service.outcomes import record_job
 from service.pipeline import Pipeline
 from service.queue import Place
 from service.responses import dataset_outcome
@@ -80,6 +81,7 @@ class JobRunner:
                     raise
             job.is_delivering = True
             await self.store.finish(job, outcome)
+            record_job(self._runtime.metrics, job.record, outcome)
         job.place = None
 
     async def _put_back(self, job: Job, interruptions: int) -> None:

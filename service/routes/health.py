@@ -1,8 +1,9 @@
-"""The probes and the status. None of them asks the worker, which may be busy or dead."""
+"""The probes, the status and the metrics. None of them asks the worker, which may be busy or dead."""
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
+from service import metrics
 from service.openapi import describe
 from service.options import Query, parse_query
 from service.runtime import Runtime
@@ -58,6 +59,11 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
         """503 while starting, replacing the worker or draining."""
         runtime.check_ready()
         return {"status": "ready"}
+
+    @app.get("/metrics", response_class=Response, openapi_extra=describe(answer={"text/plain": {}}))
+    async def scrape() -> Response:
+        """In Prometheus's text format."""
+        return Response(await runtime.metrics.render(), media_type=metrics.MEDIA_TYPE)
 
     @app.get("/v1/status", openapi_extra=describe())
     async def status(request: Request) -> Status:
