@@ -22,6 +22,7 @@ ENV PATH=/opt/sortyard/bin:$PATH \
     CUPY_CACHE_DIR=/var/cache/sortyard \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     SORTYARD_HOST=0.0.0.0 \
+    SORTYARD_LOG_FORMAT=json \
     SORTYARD_CACHE_DIR=/var/cache/sortyard \
     SORTYARD_STATE_DIR=/var/lib/sortyard
 VOLUME ["/var/cache/sortyard", "/var/lib/sortyard"]

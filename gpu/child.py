@@ -1,15 +1,16 @@
 """What every child of the API process does first."""
 
 import logging
+import os
 import signal
 from contextlib import suppress
 from pathlib import Path
 
-LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+from gpu.logs import FORMAT_VARIABLE, log_to
 
 
 def become_child() -> None:
-    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    log_to(logging.StreamHandler(), os.environ.get(FORMAT_VARIABLE))
     # An init system may signal the whole group; the parent drains first and then ends us.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,8 +1,9 @@
 """The records that pass between the API process and the worker. Data stays in the arena."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gpu.errors import Resource
+from gpu.logs import current_request
 from gpu.places import Source, Stored
 from gpu.planning import Device
 from gpu.spill.plan import Workspace
@@ -32,6 +33,7 @@ class Job(_Message):
     limit: int  # the device budget
     workspace: Workspace | None = None  # if it runs in pieces
     files: int = 0  # how many descriptors come with it
+    request_id: str = field(default_factory=current_request.get)  # for the worker's log
 
 
 class Cancel(_Message):

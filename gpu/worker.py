@@ -20,6 +20,7 @@ from gpu.channel import SPIN_SECONDS, ParentChannel
 from gpu.child import become_child
 from gpu.errors import Cancelled, DeviceError, FileFault, OutOfMemory, Overflow
 from gpu.executor import Executor
+from gpu.logs import current_request
 from gpu.tasks import interned
 
 log = logging.getLogger("sortyard.worker")
@@ -104,6 +105,7 @@ class Worker:
         self._pulse.allow(size / _SLOWEST_BYTES_PER_SECOND["disk" if uses_disk else self._backend.device.kind])
 
     def _run(self, job: m.Job) -> m.Finished:
+        current_request.set(job.request_id)
         files = self._channel.receive_files(job.files)
         size = job.workspace.pieces.step_bytes if job.workspace else job.task.input_bytes + job.task.output_bytes
         seconds: dict[str, float] = {}
@@ -138,6 +140,7 @@ class Worker:
         for descriptor in files:
             os.close(descriptor)
         account(stage)
+        current_request.set("")  # not reached after a fault, whose log line needs it
         return m.Finished(job.id, failure, seconds, self._executor.allocator.peak_bytes, self._executor.retried)
 
 

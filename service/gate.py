@@ -1,6 +1,5 @@
 """What every request passes: a request id, the key check, and errors turned into problems."""
 
-import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -12,16 +11,15 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gpu.logs import current_request
 from service.errors import MEDIA_TYPE, ClientGone, Problem
-from service.outcomes import record_request
+from service.outcomes import PROBES, record_request
 from service.runtime import Runtime
 from service.tenants import current_tenant
 
-log = logging.getLogger("sortyard")
-
 ASSETS = "/docs/assets"
 # A browser cannot send a key when it opens a page, and the page holds no data.
-_OPEN_PATHS = frozenset(["/healthz", "/readyz", "/docs", "/openapi.json"])
+_OPEN_PATHS = PROBES | {"/docs", "/openapi.json"}
 _REQUEST_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -46,6 +44,7 @@ class Gate:
         request_id = headers.get("x-request-id")
         if not request_id or not _REQUEST_ID.fullmatch(request_id):
             request_id = f"{getrandbits(64):016x}"
+        current_request.set(request_id)
         started, body_withheld = False, "expect" in headers
 
         async def send_with_id(message: Message) -> None:
@@ -69,15 +68,13 @@ class Gate:
         except ClientGone:
             pass
         except Exception as error:
-            if not isinstance(error, Problem):
-                log.exception("request %s failed", request_id)
             problem = error if isinstance(error, Problem) else _internal(error)
             if not started:
                 await _send_problem(problem, body_withheld, send_with_id)
         finally:
             self._runtime.open_requests -= 1
             route, seconds = self._template(path, scope), time.perf_counter() - since
-            record_request(self._runtime.metrics, route, scope["method"], seconds, problem, is_answered)
+            record_request(self._runtime.metrics, scope, route, seconds, problem, is_answered)
             # Its traceback holds this frame, and with it the job's buffers until the next collection.
             problem = None
 

@@ -1,19 +1,51 @@
-"""Records how each request and each asynchronous job ended."""
+"""Counts how each request and each asynchronous job ended, and logs what an operator needs of that.
+
+No line has a request's headers, path, query or data: any of them may hold a secret.
+"""
+
+import logging
+
+from starlette.types import Scope
 
 from service.errors import Problem
 from service.metrics import Metrics
 from service.storage.catalogue import JobRecord
 
+log = logging.getLogger("sortyard")
+
+# Their 503 is an answer, asked for every few seconds, and the supervisor logs its cause.
+PROBES = frozenset(["/healthz", "/readyz"])
+
 
 def record_request(
-    metrics: Metrics, route: str, method: str, seconds: float, problem: Problem | None, is_answered: bool
+    metrics: Metrics, scope: Scope, route: str, seconds: float, problem: Problem | None, is_answered: bool
 ) -> None:
+    method = scope["method"]
     metrics.count_request(route, method, problem.code if problem else "ok" if is_answered else "disconnected", seconds)
-    if problem:
-        metrics.count_problem(problem)
+    if problem is None or problem.status < 500 or route in PROBES:
+        return
+    metrics.count_problem(problem)
+    fields = {"method": method, "route": route, "tenant": scope.get("owner"), "seconds": round(seconds, 6)}
+    _log_problem(f"{method} {route}", problem, fields)
 
 
 def record_job(metrics: Metrics, record: JobRecord, outcome: object) -> None:
     metrics.count_job(record.state)
+    seconds = round((record.finished_at or 0) - record.created_at, 6)
+    fields = {"job": record.route, "state": record.state, "tenant": record.owner, "seconds": seconds}
     if isinstance(outcome, Problem):
         metrics.count_problem(outcome)
+        _log_problem(f"{record.route} job", outcome, fields)
+    else:
+        log.info("%s job %s", record.route, record.state, extra={"fields": fields})
+
+
+def _log_problem(subject: str, problem: Problem, fields: dict[str, object]) -> None:
+    message = f"{subject} failed with {problem.status} {problem.code}"
+    fields |= {"status": problem.status, "code": problem.code}
+    if problem.status < 500:  # the caller's mistake, whose detail may quote their data
+        log.info("%s", message, extra={"fields": fields})
+        return
+    level = logging.ERROR if problem.status == 500 else logging.WARNING
+    fault = problem.__cause__ if problem.code == "internal" else None
+    log.log(level, "%s: %s", message, problem.detail, exc_info=fault, extra={"fields": fields | problem.fields})

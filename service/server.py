@@ -3,6 +3,7 @@
 import argparse
 import gc
 import logging
+import os
 import resource
 import socket
 import sys
@@ -13,7 +14,7 @@ import uvicorn
 from pydantic import ValidationError
 from starlette.types import ASGIApp
 
-from gpu.child import LOG_FORMAT
+from gpu.logs import FORMAT_VARIABLE, logging_in_background
 from service.direct import DirectProtocol
 from service.errors import StartupError
 from service.runtime import Runtime
@@ -107,13 +108,15 @@ def _parse_settings(arguments: list[str]) -> Settings:
 
 
 def serve(arguments: list[str]) -> int:
-    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     # Every connection takes a descriptor, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        server = _Server(Runtime(_parse_settings(arguments)))
-        server.run()
+        settings = _parse_settings(arguments)
+        os.environ[FORMAT_VARIABLE] = settings.log_format  # for the children, if it came as a flag
+        with logging_in_background(settings.log_format):
+            server = _Server(Runtime(settings))
+            server.run()
         if server.failure:
             raise server.failure
     except StartupError as error:

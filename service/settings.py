@@ -50,6 +50,7 @@ class Settings(BaseSettings):
     tenant_memory_limit: Size | None = Field(None, description="host memory for each key")
     tenant_disk_limit: Size | None = Field(None, description="disk for each key's datasets and jobs")
     no_auth: bool = Field(False, description="allow listening off loopback without keys")
+    log_format: Literal["text", "json"] = Field("text", description="text or json")
     debug_sync: bool = Field(False, description="synchronise and check after every kernel launch")
 
     @field_validator("port", mode="before")

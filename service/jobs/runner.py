@@ -11,6 +11,7 @@ from contextvars import Context
 from functools import partial
 from itertools import count
 
+from gpu.logs import current_request
 from service.call import Call, Outcome
 from service.errors import Problem, timed_out
 from service.fair_line import FairLine
@@ -71,6 +72,7 @@ class JobRunner:
 
     async def _live(self, job: Job, place: Place) -> None:
         current_tenant.set(place.tenant)
+        current_request.set(job.record.id)
         interruptions, outcome = job.record.interruptions, None
         with place:
             try:
