@@ -6,6 +6,7 @@ import logging
 import os
 import resource
 import socket
+import ssl
 import sys
 import time
 from types import FrameType
@@ -19,6 +20,7 @@ from service.direct import DirectProtocol
 from service.errors import StartupError
 from service.runtime import Runtime
 from service.settings import Settings
+from service.tls import server_context
 
 log = logging.getLogger("sortyard")
 
@@ -27,7 +29,7 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, tls: ssl.SSLContext | None) -> None:
         settings = runtime.settings
         config = uvicorn.Config(
             self._build_app,
@@ -35,6 +37,7 @@ class _Server(uvicorn.Server):
             host=settings.host,
             port=settings.port,
             http=DirectProtocol,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -113,9 +116,10 @@ def serve(arguments: list[str]) -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         settings = _parse_settings(arguments)
+        tls = server_context(settings)
         os.environ[FORMAT_VARIABLE] = settings.log_format  # for the children, if it came as a flag
         with logging_in_background(settings.log_format):
-            server = _Server(Runtime(settings))
+            server = _Server(Runtime(settings), tls)
             server.run()
         if server.failure:
             raise server.failure

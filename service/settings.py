@@ -50,6 +50,9 @@ class Settings(BaseSettings):
     tenant_memory_limit: Size | None = Field(None, description="host memory for each key")
     tenant_disk_limit: Size | None = Field(None, description="disk for each key's datasets and jobs")
     no_auth: bool = Field(False, description="allow listening off loopback without keys")
+    tls_cert_file: Path | None = Field(None, description="PEM certificate chain; turns on HTTPS")
+    tls_key_file: Path | None = Field(None, description="PEM private key, unless it is in the certificate's file")
+    tls_client_ca_file: Path | None = Field(None, description="PEM authorities; callers must show a certificate")
     log_format: Literal["text", "json"] = Field("text", description="text or json")
     debug_sync: bool = Field(False, description="synchronise and check after every kernel launch")
 
