@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from service.errors import Problem, quote
 from service.gate import ASSETS, Gate
 from service.openapi import declare_api_key
-from service.routes import compute, datasets, health, jobs
+from service.routes import compute, datasets, health, jobs, page
 from service.runtime import Runtime
 from sortyard import __version__
 
@@ -41,6 +41,7 @@ def build_app(runtime: Runtime, starts_runtime: bool) -> FastAPI:
     datasets.add_routes(app, runtime)
     jobs.add_routes(app, runtime)
     health.add_routes(app, runtime)
+    page.add_routes(app)
     declare_api_key(app)
     app.add_exception_handler(HTTPException, _routing_problem)
     app.add_middleware(Gate, runtime=runtime, express=express, routes=app.routes)

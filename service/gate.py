@@ -19,7 +19,7 @@ from service.tenants import current_tenant
 
 ASSETS = "/docs/assets"
 # A browser cannot send a key when it opens a page, and the page holds no data.
-_OPEN_PATHS = PROBES | {"/docs", "/openapi.json"}
+_OPEN_PATHS = PROBES | {"", "/", "/docs", "/openapi.json"}
 _REQUEST_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
 
 Endpoint = Callable[[Request], Awaitable[Response]]
