@@ -63,8 +63,7 @@ def test_a_fault_in_the_worker_names_its_request(start):
         (server.folder / "log").write_text("")  # or closing would object to the traceback
 
 
-def test_text_is_the_default(start):
-    server = start()
-    server.post("scan", None, {"x-request-id": "large"}, **TOO_LARGE)
-    (line,) = wait_for(lambda: [line for line in server.log.splitlines() if line.endswith(" [large]")])
+def test_text_is_the_default(plain):
+    plain.post("scan", None, {"x-request-id": "large"}, **TOO_LARGE)
+    (line,) = wait_for(lambda: [line for line in plain.log.splitlines() if line.endswith(" [large]")])
     assert " WARNING sortyard: POST /v1/scan failed with 507 out_of_memory: The request needs" in line

@@ -77,18 +77,26 @@ def test_requests_jobs_and_levels(start):
     assert any(one.name == "process_resident_memory_bytes" and one.value for one in samples)
 
 
-def test_each_rung_of_recovery(start):
-    server = start(rigged=True, device_memory_limit="24MiB", host_memory_limit="96MiB")
-    x = np.random.default_rng(1).integers(0, 1000, 2_000_000)
+def test_rungs_of_recovery(start):
+    server = start(rigged=True, device_memory_limit="24MiB", host_memory_limit="48MiB")
+    x = np.random.default_rng(1).integers(0, 1000, 1_000_000)
     server.sort(x[:100], algorithm="quick")
     assert by_label(server, "recoveries_total", "rung") == {}
     server.arm("allocation", last=1)
     server.check_works()
     assert by_label(server, "recoveries_total", "rung") == {"retry": 1}
-    assert server.post("sort", x).headers["sortyard-algorithm"] == "quick"
     assert server.post("sort", x, output="indices", spill=True).headers["sortyard-algorithm"] == "pieces"
-    assert server.post("scan", None, generate="ones", dtype="int64", shape=14_000_000, spill=True).status_code == 200
-    assert by_label(server, "recoveries_total", "rung") == {"retry": 1, "quick": 1, "pieces": 1, "disk": 1}
+    assert server.post("scan", None, generate="ones", dtype="int64", shape=7_000_000, spill=True).status_code == 200
+    assert by_label(server, "recoveries_total", "rung") == {"retry": 1, "pieces": 1, "disk": 1}
+
+
+def test_the_quick_rung(start, backend):
+    if backend == "cpu":
+        pytest.skip("NumPy's sort of numbers is in place already")
+    server = start(backend, rigged=True)
+    server.arm("little_free", 1000, free=20 * MIB)
+    assert server.post("sort", np.arange(300_000, dtype="i4")).headers["sortyard-algorithm"] == "quick"
+    assert by_label(server, "recoveries_total", "rung") == {"quick": 1}
 
 
 def test_restarts_by_cause(start):
