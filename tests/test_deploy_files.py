@@ -32,7 +32,8 @@ def test_every_metric_and_label_is_served(plain):
     response = plain.http.get("/metrics")
     assert response.status_code == 200
     samples = [sample for family in text_string_to_metric_families(response.text) for sample in family.samples]
-    assert len(named := list(selectors())) > 30
+    named = list(selectors())
+    assert len(named) > 30
     for name, matchers in named:
         served = [sample.labels for sample in samples if sample.name == name]
         assert served, name
