@@ -8,6 +8,8 @@ from service.settings import Settings, is_loopback
 
 # Who owns what is stored on a server without keys. A key with this name sees the same.
 ANONYMOUS = "anonymous"
+# A key with this name reads /metrics and nothing else, so it is no tenant.
+SCRAPER = "metrics"
 
 
 class Keys:
@@ -27,8 +29,8 @@ class Keys:
             )
 
     @property
-    def names(self) -> set[str]:
-        return set(self._names.values())
+    def tenants(self) -> set[str]:
+        return set(self._names.values()) - {SCRAPER}
 
     def owner(self, authorization: str) -> str:
         """The name of the caller's key."""

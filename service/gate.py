@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gpu.logs import current_request
+from service.auth import SCRAPER
 from service.errors import MEDIA_TYPE, ClientGone, Problem
 from service.outcomes import PROBES, record_request
 from service.runtime import Runtime
@@ -91,6 +92,8 @@ class Gate:
     async def _route(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         if path not in _OPEN_PATHS and not path.startswith(ASSETS + "/"):
             scope["owner"] = self._runtime.keys.owner(scope["header_map"].get("authorization", ""))
+            if scope["owner"] == SCRAPER and path != "/metrics":
+                raise Problem("forbidden", f"The key named {SCRAPER} only reads /metrics. Use another.")
             current_tenant.set(self._runtime.tenants[scope["owner"]])
         endpoint = self._express.get(path) if scope["method"] == "POST" else None
         app = await endpoint(Request(scope, receive)) if endpoint else self._app

@@ -42,7 +42,7 @@ class Runtime:
         self.settings = settings
         self.keys = Keys(settings)
         self.data_root = DataRoot(settings)
-        self.tenants = Tenants(settings, len(self.keys.names))
+        self.tenants = Tenants(settings, len(self.keys.tenants))
         self.disk = DiskBudget(settings.disk_limit)
         self.state: StateFolder | None = None
         try:

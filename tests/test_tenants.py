@@ -108,3 +108,10 @@ def test_owners_share_the_time_and_earn_nothing_by_staying_away():
         served.append(owner := line.pop())
         line.charge(owner, 3 if owner == "long" else 1)
     assert 28 <= served[100:].count("short") <= 32
+
+
+def test_the_key_for_metrics_is_no_tenant(start):
+    server = start(api_keys="one:first-secret,metrics:second-secret", host_memory_limit="8MiB")
+    assert server.http.get("/metrics", headers=TWO).status_code == 200
+    problem(server.post("sort", "[1]", TWO), 403, "forbidden")
+    assert server.http.post("/v1/datasets", params={"size": 7 * MIB, "durable": False}, headers=ONE).status_code == 201
