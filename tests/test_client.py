@@ -65,7 +65,7 @@ def test_the_public_names():
         "Unauthorized",
         "Unavailable",
     ]
-    assert set(sortyard.__all__) == {"AsyncClient", "Client", "Dataset", "Plan", "__version__", *errors}
+    assert set(sortyard.__all__) == {"AsyncClient", "Client", "Dataset", "Job", "Plan", "__version__", *errors}
     assert all(hasattr(sortyard, name) for name in sortyard.__all__)
 
     def methods(kind):

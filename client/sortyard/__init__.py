@@ -12,7 +12,7 @@ from sortyard._errors import (
     Unauthorized,
     Unavailable,
 )
-from sortyard._types import Dataset, Plan
+from sortyard._types import Dataset, Job, Plan
 
 if TYPE_CHECKING:
     from sortyard._client import AsyncClient, Client
@@ -24,6 +24,7 @@ __all__ = [
     "Dataset",
     "Error",
     "InvalidRequest",
+    "Job",
     "NotFound",
     "OutOfMemory",
     "Overflow",

@@ -8,7 +8,7 @@ import socket
 import ssl
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -59,9 +59,9 @@ class Transfer:
             with suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
 
-    def post(self, path: str, query: Query, payload: Payload, repeatable: bool) -> Answer:
+    def post(self, path: str, query: Query, payload: Payload, repeatable: bool, headers: Mapping[str, str]) -> Answer:
         with self._connection(self._server.timeout, repeatable) as connection:
-            headers = {"content-type": payload.media_type, "content-length": str(payload.size)}
+            headers = {**headers, "content-type": payload.media_type, "content-length": str(payload.size)}
             target = f"{path}?{urlencode(query, doseq=True)}"
             self._send(connection, "POST", target, headers, payload.buffers, payload.size)
             return self._read_answer(connection)
@@ -74,14 +74,12 @@ class Transfer:
 
         self._in_parts(payload.size, put)
 
-    def download(self, id: str, size: int) -> Answer:
+    def download(self, path: str, size: int) -> Answer:
         answer = Answer(200, {}, new_body(size))
 
         def get(connection: http.client.HTTPConnection, start: int, stop: int) -> None:
             whole = stop - start == size
-            self._send(
-                connection, "GET", f"/v1/datasets/{id}/data", {} if whole else {"range": f"bytes={start}-{stop - 1}"}
-            )
+            self._send(connection, "GET", path, {} if whole else {"range": f"bytes={start}-{stop - 1}"})
             response = _checked(connection.getresponse())
             if response.length != stop - start:
                 raise Error("The server did not send the bytes that were asked for. Is a proxy dropping Range?")

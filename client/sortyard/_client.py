@@ -5,9 +5,10 @@ from typing import Any, Literal, Protocol, Self, Unpack
 
 from numpy.typing import NDArray
 
+from sortyard import _jobs
 from sortyard import _operations as operations
 from sortyard._steps import AsyncDriver, Driver, locate
-from sortyard._types import Dataset, OrderOptions, Plan, ScanOptions, SortOptions
+from sortyard._types import Dataset, Job, OrderOptions, Plan, ScanOptions, SortOptions
 
 
 class _Columnar(Protocol):
@@ -60,6 +61,32 @@ class Client:
         """What a job on `data`, or on `dtype` and `shape`, or on `path` would need. Uploads nothing."""
         return self._driver.run(operations.plan(job, data, options))
 
+    def submit(
+        self,
+        job: Literal["sort", "scan"],
+        data: Data | Dataset | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Any,
+    ) -> Job:
+        """Returns once the job is on the server's disk. The same key and request give the same job again."""
+        return self._driver.run(_jobs.submit(job, data, options, idempotency_key))
+
+    def job(self, job: Job | str, *, wait: float = 0) -> Job:
+        """The job as it is now, or as soon as it has finished within `wait` seconds."""
+        return self._driver.run(_jobs.describe(job, wait, self._driver.server.timeout))
+
+    def result(self, job: Job | str) -> Any:
+        """Waits, through a restart of the server too, and returns or raises what `sort` or `scan` would have."""
+        return self._driver.run(_jobs.result(job, self._driver.server.timeout))
+
+    def cancel(self, job: Job | str) -> None:
+        """Stops a job. One that has finished is deleted, with its result."""
+        self._driver.run(_jobs.cancel(job))
+
+    def jobs(self) -> list[Job]:
+        return self._driver.run(_jobs.listed())
+
     def upload(self, data: Data, *, durable: bool = True, ttl: float | None = None) -> Dataset:
         return self._driver.run(operations.upload(data, {"durable": durable, "ttl": ttl}))
 
@@ -107,6 +134,28 @@ class AsyncClient:
         self, job: Literal["sort", "scan"], data: NDArray[Any] | Dataset | None = None, **options: Any
     ) -> Plan:
         return await self._driver.run(operations.plan(job, data, options))
+
+    async def submit(
+        self,
+        job: Literal["sort", "scan"],
+        data: Data | Dataset | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Any,
+    ) -> Job:
+        return await self._driver.run(_jobs.submit(job, data, options, idempotency_key))
+
+    async def job(self, job: Job | str, *, wait: float = 0) -> Job:
+        return await self._driver.run(_jobs.describe(job, wait, self._driver.server.timeout))
+
+    async def result(self, job: Job | str) -> Any:
+        return await self._driver.run(_jobs.result(job, self._driver.server.timeout))
+
+    async def cancel(self, job: Job | str) -> None:
+        await self._driver.run(_jobs.cancel(job))
+
+    async def jobs(self) -> list[Job]:
+        return await self._driver.run(_jobs.listed())
 
     async def upload(self, data: Data, *, durable: bool = True, ttl: float | None = None) -> Dataset:
         return await self._driver.run(operations.upload(data, {"durable": durable, "ttl": ttl}))

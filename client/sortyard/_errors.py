@@ -31,7 +31,7 @@ class Overflow(InvalidRequest):
 
 
 class NotFound(InvalidRequest):
-    """The dataset or file does not exist."""
+    """The dataset, job or file does not exist."""
 
 
 class Unauthorized(Error):

@@ -14,12 +14,12 @@ from sortyard._bulk import MIB
 from sortyard._errors import Error, NotFound, OutOfMemory, Unavailable
 from sortyard._query import Query
 from sortyard._steps import Bulk, Call, Local, Operation, Pause, Step
-from sortyard._types import Dataset, Plan, dataset_from, plan_from
+from sortyard._types import Dataset, Plan, Restore, dataset_from, plan_from
 from sortyard._wire import Answer, Payload
 
 T = TypeVar("T")
 
-_LEAN_FROM = MIB // 4  # httpx below this, a bare socket above
+LEAN_FROM = MIB // 4  # httpx below this, a bare socket above
 _PLAN_FROM = 16 * MIB
 _PARTS_FROM = 48 * MIB  # where parallel parts repay their extra round trips
 _SLOWEST_BYTES_PER_SECOND = 1e6
@@ -29,7 +29,7 @@ class _WrongReplica(Exception):
     """A dataset that was just made is not there: a balancer has sent the call to another server."""
 
 
-def _retried(attempt: Callable[[], Operation[T]], kind: type[Error]) -> Operation[T]:
+def retried(attempt: Callable[[], Operation[T]], kind: type[Error]) -> Operation[T]:
     for number in count(1):
         try:
             return (yield from attempt())
@@ -40,12 +40,12 @@ def _retried(attempt: Callable[[], Operation[T]], kind: type[Error]) -> Operatio
     raise AssertionError("unreachable")
 
 
-def _ask(step: Step) -> Operation[Answer]:
+def ask(step: Step) -> Operation[Answer]:
     def once() -> Operation[Answer]:
         answer: Answer = yield step
         return answer
 
-    return _retried(once, Unavailable)
+    return retried(once, Unavailable)
 
 
 def _id(dataset: Dataset | str) -> str:
@@ -64,28 +64,28 @@ def _encoded(data: Any) -> Operation[Payload]:
     return payload
 
 
-def _decoded(answer: Answer) -> Operation[Any]:
-    return (yield Local(partial(_wire.decode, answer), slow=answer.body.size >= _LEAN_FROM))
+def decoded(answer: Answer) -> Operation[Any]:
+    return (yield Local(partial(_wire.decode, answer), slow=answer.body.size >= LEAN_FROM))
 
 
 def status() -> Operation[dict[str, Any]]:
-    found: dict[str, Any] = (yield from _ask(Call("GET", "/v1/status"))).json()
+    found: dict[str, Any] = (yield from ask(Call("GET", "/v1/status"))).json()
     return found
 
 
 def datasets() -> Operation[list[Dataset]]:
-    return list(map(dataset_from, (yield from _ask(Call("GET", "/v1/datasets"))).json()))
+    return list(map(dataset_from, (yield from ask(Call("GET", "/v1/datasets"))).json()))
 
 
 def describe(dataset: Dataset | str) -> Operation[Dataset]:
-    return dataset_from((yield from _ask(Call("GET", _path(dataset)))).json())
+    return dataset_from((yield from ask(Call("GET", _path(dataset)))).json())
 
 
 def delete(dataset: Dataset | str) -> Operation[None]:
-    yield from _ask(Call("DELETE", _path(dataset)))
+    yield from ask(Call("DELETE", _path(dataset)))
 
 
-def _discard(dataset: Dataset) -> Operation[None]:
+def discard(dataset: Dataset) -> Operation[None]:
     """One try: what is left behind expires by itself."""
     with suppress(Error):
         yield Call("DELETE", _path(dataset), cleaned_up=True)
@@ -100,70 +100,80 @@ def plan(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Plan]:
         options = {"dtype": data.dtype, "shape": data.shape, **options}
     elif data is not None:
         raise TypeError(f"can plan for a NumPy array or a Dataset, not {type(data).__name__}: upload it first")
-    return plan_from((yield from _ask(Call("GET", f"/v1/{route}/plan", _query.query(options)))).json())
+    return plan_from((yield from ask(Call("GET", f"/v1/{route}/plan", _query.query(options)))).json())
 
 
 def upload(data: Any, options: Mapping[str, Any]) -> Operation[Dataset]:
     payload = yield from _encoded(data)
-    return (yield from _retried(partial(_upload, payload, _query.query(options)), OutOfMemory))
+    return (yield from retried(partial(_upload, payload, _query.query(options)), OutOfMemory))
 
 
 def _upload(payload: Payload, query: Query) -> Operation[Dataset]:
     if payload.size < _PARTS_FROM:
-        return dataset_from((yield from _post("/v1/datasets", query, payload, repeatable=False)).json())
-    dataset = yield from _upload_parts(payload, query)
+        return dataset_from((yield from post("/v1/datasets", query, payload, repeatable=False)).json())
+    dataset = yield from upload_parts(payload, query)
     return (yield from describe(dataset))
 
 
-def _upload_parts(payload: Payload, query: Query) -> Operation[Dataset]:
+def upload_parts(payload: Payload, query: Query) -> Operation[Dataset]:
     # An upload that was opened twice only expires.
     opening = Call(
         "POST", "/v1/datasets", query | {"size": str(payload.size)}, Payload([], payload.media_type), cleaned_up=True
     )
-    dataset = dataset_from((yield from _ask(opening)).json())
+    dataset = dataset_from((yield from ask(opening)).json())
     try:
         yield Bulk(lambda transfer: transfer.upload(dataset.id, payload))
     except BaseException:
-        yield from _discard(dataset)
+        yield from discard(dataset)
         raise
     return dataset
 
 
 def fetch(dataset: Dataset | str) -> Operation[Answer]:
     found = yield from describe(dataset)
-    answer: Answer = yield Bulk(lambda transfer: transfer.download(found.id, found.bytes))
+    answer: Answer = yield Bulk(lambda transfer: transfer.download(f"{_path(found)}/data", found.bytes))
     return answer
 
 
 def download(dataset: Dataset | str) -> Operation[Any]:
-    return (yield from _decoded((yield from fetch(dataset))))
+    return (yield from decoded((yield from fetch(dataset))))
 
 
-def _post(path: str, query: Query, payload: Payload, repeatable: bool) -> Operation[Answer]:
-    if payload.buffers and payload.size < _LEAN_FROM:
-        return _ask(Call("POST", path, query, payload, repeatable))
-    return _ask(Bulk(lambda transfer: transfer.post(path, query, payload, repeatable)))
+def post(
+    path: str, query: Query, payload: Payload, repeatable: bool, headers: Mapping[str, str] | None = None
+) -> Operation[Answer]:
+    if payload.buffers and payload.size < LEAN_FROM:
+        return ask(Call("POST", path, query, payload, repeatable, headers=headers or {}))
+    return ask(Bulk(lambda transfer: transfer.post(path, query, payload, repeatable, headers or {})))
 
 
 def compute(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Any]:
     """A job whose answer comes back as the kind of thing that was sent."""
+    data, options, restore = yield from prepared(route, data, options)
+    return (yield from restored((yield from run_job(route, data, options)), options, restore))
+
+
+def prepared(
+    route: str, data: Any, options: Mapping[str, Any]
+) -> Operation[tuple[Any, Mapping[str, Any], Restore | None]]:
+    """What to send, with which options, and how a table's answer becomes the caller's kind again."""
     stays = options.get("store") or options.get("out_path") is not None
     if _tables.library_of(data) and not stays and options.get("format") in (None, *_formats.COLUMNAR):
-        return (yield from _compute_table(route, data, options))
-    is_pair = options.get("output") == "both" and not stays
-    if is_pair and isinstance(data, np.ndarray):
+        job: _tables.Job = yield Local(partial(_tables.job, route, data, options), slow=True)
+        return job
+    if options.get("output") == "both" and not stays and isinstance(data, np.ndarray):
         options = {"format": "raw", **options}  # spares the zip file's copy and checksum
-    answer = yield from run_job(route, data, options)
-    if options.get("store"):
+    return data, options, None
+
+
+def restored(answer: Answer, options: Mapping[str, Any], restore: Restore | None) -> Operation[Any]:
+    if restore:
+        return (yield Local(lambda: restore(_wire.decode(answer)), slow=True))
+    if answer.status == 201 and options.get("store"):
         return dataset_from(answer.json())
-    result = yield from _decoded(answer)
+    result = yield from decoded(answer)
+    is_pair = options.get("output") == "both" and options.get("out_path") is None
     return (result["values"], result["indices"]) if is_pair and isinstance(result, dict) else result
-
-
-def _compute_table(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Any]:
-    job: _tables.Job = yield Local(partial(_tables.job, route, data, options), slow=True)
-    answer = yield from run_job(route, job.table, job.options)
-    return (yield Local(lambda: job.finish(_wire.decode(answer)), slow=True))
 
 
 def topk(data: Any, k: int, options: Mapping[str, Any]) -> Operation[Any]:
@@ -179,23 +189,38 @@ def topk(data: Any, k: int, options: Mapping[str, Any]) -> Operation[Any]:
     return compute("sort", data, {"order": "desc", **options, "limit": k, "output": "both"})
 
 
-def run_job(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Answer]:
+def request_for(data: Any, options: Mapping[str, Any]) -> Operation[tuple[Payload, Query]]:
     if isinstance(data, Dataset):
         data, options = None, {"dataset": data.id, **options}
     payload = Payload([], _wire.RAW) if data is None else (yield from _encoded(data))
+    return payload, _query.query(options)
+
+
+def run_job(route: str, data: Any, options: Mapping[str, Any]) -> Operation[Answer]:
+    payload, query = yield from request_for(data, options)
     # After a passing 507 it starts over, so that waiting clients hold none of the memory they wait for.
-    return (yield from _retried(partial(_job, route, payload, _query.query(options)), OutOfMemory))
+    return (yield from retried(partial(_job, route, payload, query), OutOfMemory))
 
 
-def _job(route: str, payload: Payload, query: Query) -> Operation[Answer]:
-    stays = query.get("store") == "true" or "out_path" in query
+def goes_in_parts(route: str, payload: Payload, query: Query) -> Operation[bool]:
+    """Raises the 507 of a job that cannot fit, before anything is uploaded."""
     planned = None
     if payload.size >= _PLAN_FROM and payload.layout:
         planned = yield from plan(route, None, payload.layout | query)
         if not planned.fits:
             raise (yield from _refusal(route, payload.layout | query, planned))
     # Parts are held in the server's memory, so what must go through its disk goes in one request.
-    if payload.size >= _PARTS_FROM and not (planned and planned.disk_bytes):
+    return payload.size >= _PARTS_FROM and not (planned and planned.disk_bytes)
+
+
+def scratch_options(payload: Payload) -> Query:
+    """If this process dies, the server forgets its scratch datasets in time."""
+    return {"durable": "false", "ttl": f"{300 + payload.size / _SLOWEST_BYTES_PER_SECOND:.0f}"}
+
+
+def _job(route: str, payload: Payload, query: Query) -> Operation[Answer]:
+    stays = query.get("store") == "true" or "out_path" in query
+    if (yield from goes_in_parts(route, payload, query)):
         try:
             return (yield from _job_in_parts(route, payload, query, stays))
         except _WrongReplica:
@@ -203,7 +228,7 @@ def _job(route: str, payload: Payload, query: Query) -> Operation[Answer]:
         except OutOfMemory as error:
             if error.resource != "host" or query.get("spill") != "true":
                 raise
-    return (yield from _post(f"/v1/{route}", query, payload, repeatable=not stays))
+    return (yield from post(f"/v1/{route}", query, payload, repeatable=not stays))
 
 
 def _refusal(route: str, options: dict[str, Any], planned: Plan) -> Operation[OutOfMemory]:
@@ -224,18 +249,17 @@ def _refusal(route: str, options: dict[str, Any], planned: Plan) -> Operation[Ou
 
 
 def _job_in_parts(route: str, payload: Payload, query: Query, stays: bool) -> Operation[Answer]:
-    # If this process dies, the server forgets its scratch datasets after this long.
-    scratch: Query = {"durable": "false", "ttl": f"{300 + payload.size / _SLOWEST_BYTES_PER_SECOND:.0f}"}
+    scratch = scratch_options(payload)
     made: list[Dataset] = []
     try:
-        made.append((yield from _upload_parts(payload, scratch)))
+        made.append((yield from upload_parts(payload, scratch)))
         query = query | {"dataset": made[0].id}
         if stays:
-            return (yield from _ask(Call("POST", f"/v1/{route}", query, repeatable=False)))
-        stored = yield from _ask(Call("POST", f"/v1/{route}", query | scratch | {"store": "true"}, cleaned_up=True))
+            return (yield from ask(Call("POST", f"/v1/{route}", query, repeatable=False)))
+        stored = yield from ask(Call("POST", f"/v1/{route}", query | scratch | {"store": "true"}, cleaned_up=True))
         made.append(result := dataset_from(stored.json()))
-        yield from _discard(made.pop(0))
-        answer: Answer = yield Bulk(lambda transfer: transfer.download(result.id, result.bytes))
+        yield from discard(made.pop(0))
+        answer: Answer = yield Bulk(lambda transfer: transfer.download(f"{_path(result)}/data", result.bytes))
         return answer
     except NotFound as error:
         if made and made[-1].id not in error.detail:
@@ -243,4 +267,4 @@ def _job_in_parts(route: str, payload: Payload, query: Query, stays: bool) -> Op
         raise _WrongReplica from error
     finally:
         for dataset in made:
-            yield from _discard(dataset)
+            yield from discard(dataset)

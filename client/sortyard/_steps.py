@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +30,8 @@ class Call:
     repeatable: bool = True  # harmless if the server got it already
     # It makes or deletes a dataset, so a cancelled operation lets it end, and deletes what it made.
     cleaned_up: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict)
+    timeout: float | None = None  # for a client that has none
 
 
 @dataclass
@@ -77,8 +79,11 @@ def _settings(server: Server) -> dict[str, Any]:
 
 def _request(server: Server, call: Call) -> dict[str, Any]:
     request: dict[str, Any] = {"method": call.method, "url": server.url + call.path, "params": call.query}
+    request["headers"] = dict(call.headers)
     if call.payload:
-        request |= {"content": b"".join(call.payload.buffers), "headers": {"content-type": call.payload.media_type}}
+        request["content"], request["headers"]["content-type"] = b"".join(call.payload.buffers), call.payload.media_type
+    if call.timeout and server.timeout is None:
+        request["timeout"] = httpx.Timeout(call.timeout, connect=CONNECT_SECONDS)
     return request
 
 

@@ -1,6 +1,6 @@
 import builtins
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 Names = Hashable | Iterable[Hashable]  # a pandas column's label need not be a string
 Order = Literal["asc", "desc"]
 Nulls = Literal["last", "first"]
+Restore = Callable[[Any], Any]  # from the pyarrow Table of an answer to the kind that was sent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,30 @@ class Plan:
     max_items: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """An asynchronous job, as it was when the server described it. `error` is a failed job's problem."""
+
+    id: str
+    state: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    progress: float
+    job: Literal["sort", "scan"]
+    query: str
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    expires_at: datetime | None
+    result_bytes: int | None
+    error: Mapping[str, Any] | None = field(hash=False)
+    _restore: Restore | None = field(default=None, repr=False, compare=False)
+
+
+def job_from(description: dict[str, Any], restore: Restore | None = None) -> Job:
+    known = {field.name: description[field.name] for field in fields(Job) if field.repr}
+    moments = {name: datetime.fromisoformat(text) for name, text in known.items() if name.endswith("_at") and text}
+    return Job(**known | moments, _restore=restore)
+
+
 def dataset_from(description: dict[str, Any]) -> Dataset:
     known = {field.name: description[field.name] for field in fields(Dataset)}
     known["expires_at"] = known["expires_at"] and datetime.fromisoformat(known["expires_at"])
@@ -55,6 +80,8 @@ class JobOptions(TypedDict, total=False):
     seed: int
     slice: str | builtins.slice
     spill: bool
+    priority: Literal["high", "normal", "low"]
+    timeout: float
     out_path: str
     overwrite: bool
     store: bool

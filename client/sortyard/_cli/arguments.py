@@ -20,6 +20,8 @@ _JOB = _LAYOUT | {
     "seed": "for --generate random",
     "slice": "START:STOP:STEP of the result's first axis; write --slice=-10: for a negative start",
     "spill": "run a job that does not fit in pieces; --spill=false overrides the server's default",
+    "priority": "high, normal or low: its place among your waiting jobs",
+    "timeout": "seconds from the end of the upload to the answer",
     "group_by": "work within groups of a table's rows",
     "columns": "a table's column to return",
     "within": "work within each list of this column",
@@ -112,6 +114,18 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", dest="target", metavar="FILE", help="write here, in the format that the name says")
 
 
+def _add_jobs(commands: Any) -> None:
+    actions = _command(commands, "jobs", "jobs that were sent with --async").add_subparsers(dest="action")
+    _command(actions, "list", "list them (the default)")
+    show = _command(actions, "show", "describe one")
+    show.add_argument("id")
+    show.add_argument("--wait", type=float, default=0, metavar="SECONDS", help="wait so long for it to finish")
+    result = _command(actions, "result", "wait for one, and fetch its answer")
+    result.add_argument("id")
+    result.add_argument("-o", dest="target", metavar="FILE", help="write here")
+    _command(actions, "cancel", "stop some, or delete finished ones").add_argument("ids", nargs="+", metavar="id")
+
+
 def _with_spill_valued(words: list[str]) -> list[str]:
     """A bare --spill must not take the file's name for its value."""
     return [
@@ -133,6 +147,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
             help="CSV, Parquet, Arrow, JSON, JSON Lines, .npy, .npz or raw bytes; - is standard input",
         )
         _add_output(job)
+        job.add_argument("--async", dest="is_async", action="store_true", help="print the job and leave it running")
 
     plans = commands.add_parser("plan", help="the memory that a job would take").add_subparsers(
         dest="job", required=True
@@ -155,6 +170,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     download.add_argument("id")
     download.add_argument("-o", dest="target", metavar="FILE", help="write here")
     _command(actions, "delete", "delete some").add_argument("ids", nargs="+", metavar="id")
+    _add_jobs(commands)
 
     found = vars(parser.parse_args(_with_spill_valued(arguments)))
     defaults: dict[str, Any] = {

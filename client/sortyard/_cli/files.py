@@ -66,9 +66,9 @@ def check_writable(name: str | None) -> None:
         raise UsageError(f"cannot write {name}: it is a folder, or its folder does not exist")
 
 
-def write(name: str | None, answer: _wire.Answer) -> None:
+def write(name: str | None, answer: _wire.Answer, ends_line: bool) -> None:
     """A file appears whole or not at all, so it may be the input itself."""
-    ending = b"\n" if answer.format == "json" and "accept-ranges" not in answer.headers else b""
+    ending = b"\n" if ends_line and answer.format == "json" else b""
     pieces = [answer.body.data, memoryview(ending)]
     if name is None or name in STANDARD_OUTPUT:
         sys.stdout.buffer.writelines(pieces)

@@ -8,13 +8,14 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
-from sortyard import _formats
+from sortyard import _formats, _jobs
 from sortyard import _operations as operations
 from sortyard._cli import doctor, files
 from sortyard._cli.arguments import UsageError, parse
 from sortyard._cli.session import connected
 from sortyard._errors import Error, InvalidRequest, OutOfMemory, Unauthorized, Unavailable
 from sortyard._steps import Driver
+from sortyard._types import Job
 from sortyard._wire import Payload
 
 _EXIT_CODES = (
@@ -32,7 +33,8 @@ def run(words: list[str]) -> int:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch datasets are deleted
         if arguments.command == "doctor":
             return doctor.run(arguments)
-        {"plan": _plan, "status": _status, "datasets": _datasets}.get(arguments.command, _job)(arguments)
+        commands = {"plan": _plan, "status": _status, "datasets": _datasets, "jobs": _manage_jobs}
+        commands.get(arguments.command, _job)(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
@@ -57,14 +59,18 @@ def _job(arguments: Namespace) -> None:
     stays = "store" in options or "out_path" in options
     if stays and target:
         raise UsageError("give one of -o, --out-path and --store")
+    if arguments.is_async and target:
+        raise UsageError("--async prints the job: choose --format now, and give -o to sortyard jobs result")
     files.check_writable(target)
     payload = None if arguments.file is None else files.read(arguments.file, options)
     with connected(arguments) as driver:
+        if arguments.is_async:
+            return _show(_described(driver.run(_jobs.submit(arguments.command, payload, options, None))))
         if "format" not in options and not stays:
             to_terminal = target in files.STANDARD_OUTPUT and sys.stdout.isatty()
             options["format"] = _readable(driver, payload, options) if to_terminal else _formats.of_name(target or "")
         answer = driver.run(operations.run_job(arguments.command, payload, options))
-    files.write(target, answer)
+    files.write(target, answer, ends_line=True)
 
 
 def _readable(driver: Driver, payload: Payload | None, options: dict[str, Any]) -> str | None:
@@ -100,6 +106,35 @@ def _status(arguments: Namespace) -> None:
     _show(status)
 
 
+def _described(job: Job) -> dict[str, Any]:
+    return {name: value for name, value in vars(job).items() if not name.startswith("_")}
+
+
+def _manage_jobs(arguments: Namespace) -> None:
+    if arguments.action == "result":
+        return _job_result(arguments)
+    with connected(arguments) as driver:
+        if arguments.action == "show":
+            _show(_described(driver.run(_jobs.describe(arguments.id, arguments.wait, None))))
+        elif arguments.action == "cancel":
+            for id in arguments.ids:
+                driver.run(_jobs.cancel(id))
+        else:
+            _show(list(map(_described, driver.run(_jobs.listed()))))
+
+
+def _job_result(arguments: Namespace) -> None:
+    target = arguments.target
+    files.check_writable(target)
+    with connected(arguments) as driver:
+        _, answer = driver.run(_jobs.fetch(arguments.id, None))
+    if _formats.of_name(target or "") not in (None, answer.format):
+        raise UsageError(f"the answer is {answer.format}, which {target} is not: rename it, or submit with --format")
+    if answer.format not in _formats.TEXT and target in files.STANDARD_OUTPUT and sys.stdout.isatty():
+        raise UsageError(f"the answer is {answer.format}, which a terminal cannot show: give -o FILE")
+    files.write(target, answer, ends_line=True)
+
+
 def _datasets(arguments: Namespace) -> None:
     if arguments.action == "upload":
         payload = files.read(arguments.file, arguments.options)
@@ -110,7 +145,7 @@ def _datasets(arguments: Namespace) -> None:
         files.check_writable(arguments.target)
         with connected(arguments) as driver:
             answer = driver.run(operations.fetch(arguments.id))
-        files.write(arguments.target, answer)
+        files.write(arguments.target, answer, ends_line=False)
     elif arguments.action == "delete":
         with connected(arguments) as driver:
             for id in arguments.ids:

@@ -17,6 +17,8 @@ def connected(arguments: Namespace) -> Iterator[Driver]:
     url, api_key, options = arguments.url, arguments.api_key, arguments.options
     with ExitStack() as stack:
         if not url:
+            if arguments.command == "jobs" or getattr(arguments, "is_async", False):
+                raise UsageError("jobs need a server that outlives the command: give --url or set SORTYARD_URL")
             if options.get("durable", "true").lower() != "true":
                 raise UsageError("a private server's memory ends with the command: give --url, or keep it durable")
             keeps_state = arguments.command == "datasets" or "dataset" in options or "store" in options

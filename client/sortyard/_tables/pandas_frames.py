@@ -23,6 +23,7 @@ def as_table(data: Any) -> pa.Table:
 
 
 def job(route: str, data: Any, options: Mapping[str, Any]) -> Job:
+    data = data.copy(deep=False)  # the caller may change its own before an asynchronous job ends
     frame, within = _as_frame(data), options.get("within")
     key_option = "column" if route == "scan" else "by"
     labels = {name: _labels(frame, options.get(name)) for name in (key_option, "group_by")}

@@ -1,0 +1,121 @@
+"""The operations on asynchronous jobs."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from math import inf
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, quote
+
+from sortyard import _operations as operations
+from sortyard._errors import NotFound, OutOfMemory, Unavailable, from_answer
+from sortyard._query import Query
+from sortyard._steps import Bulk, Call, Operation, Pause
+from sortyard._types import Job, job_from
+from sortyard._wire import Answer, Payload
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 25.0  # below the idle limit of common proxies
+_LATE_SECONDS = 30.0  # a poll that is so overdue has lost its server
+_OUTAGE_SECONDS = 300.0
+_PAUSE_SECONDS = 0.5
+_UNFINISHED = ("queued", "running")
+
+
+def _path(job: Job | str) -> str:
+    if not (id := job.id if isinstance(job, Job) else job):
+        raise ValueError("a job's id cannot be empty")
+    return f"/v1/jobs/{quote(id, safe='')}"
+
+
+def submit(route: str, data: Any, options: Mapping[str, Any], key: str | None) -> Operation[Job]:
+    if route not in ("sort", "scan"):
+        raise ValueError(f"can submit 'sort' or 'scan', not {route!r}")
+    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
+        raise ValueError("an idempotency key is printable ASCII, with no space at either end")
+    data, options, restore = yield from operations.prepared(route, data, options)
+    payload, query = yield from operations.request_for(data, options)
+    answer = yield from operations.retried(partial(_submit, route, payload, query, key), OutOfMemory)
+    return job_from(answer.json(), restore)
+
+
+def _submit(route: str, payload: Payload, query: Query, key: str | None) -> Operation[Answer]:
+    path, headers = f"/v1/{route}", {"prefer": "respond-async", "idempotency-key": key or secrets.token_urlsafe()}
+    # The caller's key may come again in another call, whose scratch dataset would make it another request.
+    if (yield from operations.goes_in_parts(route, payload, query)) and key is None:
+        # One request needs neither the server's memory nor the same replica twice.
+        with suppress(NotFound, OutOfMemory):
+            scratch = yield from operations.upload_parts(payload, operations.scratch_options(payload))
+            try:
+                return (yield from operations.ask(Call("POST", path, query | {"dataset": scratch.id}, headers=headers)))
+            finally:
+                yield from operations.discard(scratch)
+    return (yield from operations.post(path, query, payload, repeatable=True, headers=headers))
+
+
+def listed() -> Operation[list[Job]]:
+    return list(map(job_from, (yield from operations.ask(Call("GET", "/v1/jobs"))).json()))
+
+
+def cancel(job: Job | str) -> Operation[None]:
+    yield from operations.ask(Call("DELETE", _path(job)))
+
+
+def _poll(job: Job | str, wait: float, silence: float | None) -> Operation[Job]:
+    """One long poll, short enough for a client that puts up with only so much `silence`."""
+    wait = min(wait, _POLL_SECONDS, (silence or inf) / 2)
+    call = Call("GET", _path(job), {"wait": f"{wait:.3f}"}, timeout=wait + _LATE_SECONDS)
+    started = time.monotonic()
+    found = job_from((yield from operations.ask(call)).json(), job._restore if isinstance(job, Job) else None)
+    if found.state in _UNFINISHED and (early := started + wait - time.monotonic()) > 0:
+        yield Pause(min(early, _PAUSE_SECONDS))  # a draining server does not wait
+    return found
+
+
+def describe(job: Job | str, wait: float, silence: float | None) -> Operation[Job]:
+    if not wait >= 0:
+        raise ValueError("wait is a number of seconds, from 0")
+    until = time.monotonic() + wait
+    while True:
+        job = yield from _poll(job, wait, silence)
+        if job.state not in _UNFINISHED or (wait := until - time.monotonic()) <= 0:
+            return job
+
+
+def _through_outage(attempt: Callable[[], Operation[T]]) -> Operation[T]:
+    until = inf
+    while True:
+        try:
+            return (yield from attempt())
+        except Unavailable:
+            if time.monotonic() >= (until := min(until, time.monotonic() + _OUTAGE_SECONDS)):
+                raise
+        yield Pause(_PAUSE_SECONDS)
+
+
+def _download(job: Job) -> Operation[Answer]:
+    path, size = f"{_path(job)}/result", job.result_bytes or 0
+    if size < operations.LEAN_FROM:
+        return (yield from operations.ask(Call("GET", path, timeout=_LATE_SECONDS)))
+    answer: Answer = yield Bulk(lambda transfer: transfer.download(path, size))
+    return answer
+
+
+def fetch(job: Job | str, silence: float | None) -> Operation[tuple[Job, Answer]]:
+    if not isinstance(job, Job):  # a server that was never reached may be a mistyped URL, so it gets no patience
+        job = yield from _poll(job, 0, silence)
+    while job.state in _UNFINISHED:
+        job = yield from _through_outage(partial(_poll, job, inf, silence))
+    if job.error:
+        # Not from the result's route, where a job's final 503 would look like a passing one.
+        raise from_answer(job.error["status"], {}, json.dumps(job.error).encode())
+    return job, (yield from _through_outage(partial(_download, job)))
+
+
+def result(job: Job | str, silence: float | None) -> Operation[Any]:
+    job, answer = yield from fetch(job, silence)
+    return (yield from operations.restored(answer, dict(parse_qsl(job.query)), job._restore))
