@@ -54,8 +54,8 @@ class Job:
 
 def job_from(description: dict[str, Any], restore: Restore | None = None) -> Job:
     known = {field.name: description[field.name] for field in fields(Job) if field.repr}
-    moments = {name: datetime.fromisoformat(text) for name, text in known.items() if name.endswith("_at") and text}
-    return Job(**known | moments, _restore=restore)
+    known |= {name: datetime.fromisoformat(text) for name, text in known.items() if name.endswith("_at") and text}
+    return Job(**known, _restore=restore)
 
 
 def dataset_from(description: dict[str, Any]) -> Dataset:
