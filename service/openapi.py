@@ -6,10 +6,13 @@ Left to FastAPI, a declared body would be read, whole and outside the budget, be
 from typing import Any
 
 from fastapi import FastAPI
+from pydantic import BaseModel
 
 from service.errors import MEDIA_TYPE, STATUSES
 from service.formats.media import MEDIA_TYPES
-from service.options import Query
+from service.jobs.job import JobDescription
+from service.options import Query, ScanOptions, SortOptions
+from service.storage.dataset import Description
 
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 DATA = {
@@ -25,6 +28,29 @@ _PROBLEM = {
         "detail": {"type": "string", "description": "The cause and the remedy."},
     },
 }
+_JOB_HEADERS = [
+    {
+        "name": "Prefer",
+        "in": "header",
+        "description": "`respond-async` answers 202 as soon as the job and its input are on disk.",
+        "schema": {"type": "string"},
+    },
+    {
+        "name": "Idempotency-Key",
+        "in": "header",
+        "description": "With `respond-async`: the same key and request give the same job again; another request, 409.",
+        "schema": {"type": "string", "minLength": 1, "maxLength": 255},
+    },
+]
+
+
+def _made(model: type[BaseModel], description: str) -> dict[str, Any]:
+    """The routes that return the model put it among the components."""
+    return {
+        "description": description,
+        "headers": {"Location": {"description": "Where it is described.", "schema": {"type": "string"}}},
+        "content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}},
+    }
 
 
 def describe(query: type[Query] = Query, body: Any = None, answer: Any = None) -> dict[str, Any]:
@@ -45,6 +71,10 @@ def describe(query: type[Query] = Query, body: Any = None, answer: Any = None) -
     if answer:
         # The page asks for the first type listed, and a wildcard keeps the input's format.
         operation["responses"]["200"] = {"content": {"*/*": {}} | answer}
+    if body and query in (SortOptions, ScanOptions):
+        parameters += _JOB_HEADERS
+        operation["responses"]["201"] = _made(Description, "With `store=true`: the dataset that holds the answer")
+        operation["responses"]["202"] = _made(JobDescription, "With `Prefer: respond-async`: the job")
     return operation
 
 
@@ -54,6 +84,12 @@ def declare_api_key(app: FastAPI) -> None:
     def with_key() -> dict[str, Any]:
         document = generate()
         document.setdefault("components", {})["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        # FastAPI adds its own 422 to a route with an id, and that one is never sent.
+        for path in document["paths"].values():
+            for operation in path.values():
+                operation["responses"].pop("422", None)
+        for unused in ("HTTPValidationError", "ValidationError"):
+            document["components"]["schemas"].pop(unused, None)
         return document
 
     app.openapi = with_key  # type: ignore[method-assign]

@@ -1,0 +1,245 @@
+"""Seeded damage to options, headers, arrays and key files. CSV and the table formats are fuzzed in their own tests.
+
+FUZZ_SEED and FUZZ_SCALE give other and longer runs.
+"""
+
+import http.client
+import json
+import os
+import random
+import struct
+import zipfile
+from io import BytesIO
+from urllib.parse import urlencode
+
+import numpy as np
+import pytest
+
+from service.auth import Keys
+from service.errors import STATUSES, StartupError
+from service.settings import Settings
+from tests.support.server import Server, npy, npz
+
+SEED, SCALE = int(os.environ.get("FUZZ_SEED", 0)), int(os.environ.get("FUZZ_SCALE", 1))
+NUMBERS = [*(str(n).encode() for n in (0, -1, 64, 2**31, 2**63 - 1, -(2**63), 2**64)), b"9" * 5000, b"1e999", b"1e-999"]
+SPLINTERS = [
+    *NUMBERS,
+    *(bytes([byte]) for byte in b",:;=-+._ \t\n\0\xff\"'\\[](){}*#"),
+    *(text.encode() for text in ("²", "٣", "é", "\ufeff", "\u2028", "NaN", "null", "None", "True", "\\ud800")),
+    b"[" * 3000,
+    b"(" * 300,
+    b"-" * 3000,
+]
+NUMERIC = np.arange(6, dtype="<u4").reshape(2, 3)
+RECORDS = np.zeros(3, [("k", "<i4"), ("t", "<M8[s]"), ("s", "<U2"), ("v", ">f4", (2,)), ("n", [("a", "?")])])
+ARRAYS = [NUMERIC, np.asfortranarray(NUMERIC, ">f2"), np.arange(3).astype("m8[ms]"), np.zeros((0, 2), "?")]
+DTYPES = ["uint8", "int64", "float16", "bool", "<u4", ">f8", "datetime64[ns]", "timedelta64[10s]", "M8", "2i4", "i4,f4"]
+OPTIONS = {
+    "sort": {"bits": ["0:8", "3:64"], "limit": ["0", "2"], "value_dtype": DTYPES, "output": ["both", "indices"]},
+    "scan": {
+        "initial": ["1", "-1.5e3", "true", "nan", "2020-01-01"],
+        "out_dtype": DTYPES,
+        "op": ["min", "prod"],
+        "exclusive": ["true"],
+    },
+    "both": {
+        "slice": ["1:", "::-1", "-2:9:2"],
+        "shape": ["6", "2,3", "0,4", "1," * 40],
+        "axis": ["0", "-2", "none"],
+        "dtype": DTYPES,
+        "format": ["json", "raw", "npz", "csv"],
+        "timeout": ["60"],
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def keyed(tmp_path_factory):
+    limits = {"device_memory_limit": "64MiB", "host_memory_limit": "512MiB", "job_timeout": 20}
+    running = Server(tmp_path_factory.mktemp("fuzz"), forked=True, api_keys="me:secret", **limits)
+    running.http.headers["authorization"] = "Bearer secret"
+    yield running
+    restarts = running.status()["worker"]["restarts"]
+    running.close()
+    assert restarts == 0
+
+
+@pytest.fixture
+def rng():
+    return random.Random(SEED)
+
+
+@pytest.fixture
+def ask(keyed):
+    """Through http.client, which sends bytes that httpx would refuse. Every test must see successes and refusals."""
+    connection, statuses, faults = http.client.HTTPConnection("127.0.0.1", keyed.port, timeout=30), set(), []
+
+    def ask_one(route, body=None, headers=(), **options):
+        target = f"/v1/{route}?{urlencode(options)}"
+        headers = {"authorization": "Bearer secret", **dict(headers)}
+        connection.request("GET" if body is None else "POST", target, body, headers)
+        response = connection.getresponse()
+        response.content = response.read()
+        statuses.add(response.status // 100)
+        if response.status >= 400:
+            assert STATUSES[json.loads(response.content)["code"]] == response.status
+        if response.status == 500 or (response.status == 504 and "timeout" not in options):
+            faults.append(f"{target[:200]} {str(headers)[:200]} {body!r:.400}")
+        return response
+
+    yield ask_one
+    connection.close()
+    assert not faults, "\n".join(faults)
+    assert {2, 4} <= statuses
+
+
+def damaged(rng, data):
+    data = data.encode() if isinstance(data, str) else data
+    for _ in range(rng.choice([0, 1, 1, 1, 2, 3])):
+        at = rng.randint(0, len(data))
+        piece = rng.choice([rng.choice(SPLINTERS), rng.choice(SPLINTERS), rng.randbytes(1), data[at // 2 : at], b""])
+        data = data[:at] + piece + data[at + rng.choice([0, 1, 1, len(piece), 4]) :]
+    return data
+
+
+def header_value(rng, *examples):
+    """Control characters never get past the HTTP parser."""
+    return bytes(byte for byte in damaged(rng, rng.choice(examples)) if byte == 9 or 32 <= byte != 127).strip()
+
+
+def with_header(text, items):
+    return b"\x93NUMPY\2\0" + struct.pack("<I", len(text)) + text + items
+
+
+def damaged_npy(rng, array):
+    if rng.random() < 0.2:
+        return damaged(rng, npy(array))
+    header = np.lib.format.header_data_from_array_1_0(array)
+    if rng.random() < 0.5:
+        return with_header(damaged(rng, repr(header)), array.tobytes())
+    odd = [None, True, -1, 2**63, 1.5, "", b"k", "O", "V0", "S0", "U999999999", "M8", "M8[0s]", "c8", "g", "T", [], {}]
+    odd += [(), (0,), (-1,), (True,), (2**62, 0), (2**31, 2**31), (1,) * 65, ("i4", (2,)), "i4,i4", ("t", "k")]
+    if array.dtype.names and rng.random() < 0.7:
+        field = [*header["descr"][at := rng.randrange(len(header["descr"]))], ()][:3]
+        field[rng.randrange(3)] = rng.choice(odd)
+        header["descr"][at] = tuple(field)
+    else:
+        header[rng.choice(list(header))] = rng.choice(odd)
+    if rng.random() < 0.3:
+        return with_header(repr(header | {"shape": (0,)}).encode(), b"")
+    return with_header(repr(header).encode(), array.tobytes())
+
+
+def test_options(ask, rng):
+    bodies = [*map(npy, ARRAYS), b"[[3,1],[2]]", b"[1.5,null]", bytes(24)]
+    for _ in range(600 * SCALE):
+        route = rng.choice(["sort", "scan"])
+        chosen = rng.sample(list((OPTIONS[route] | OPTIONS["both"]).items()), rng.randint(1, 3))
+        options = {name: rng.choice(examples) for name, examples in chosen}
+        name = chosen[0][0]
+        options[name] = rng.choice(NUMBERS) if rng.random() < 0.15 else damaged(rng, options[name])
+        if (choice := rng.random()) < 0.2:
+            ask(f"{route}/plan", **{"dtype": "uint32", "shape": "2,3"} | options)
+        elif choice < 0.35:
+            ask(route, b"", **{"dtype": "uint32", "shape": "2,3", "generate": "iota"} | options)
+        else:
+            ask(route, rng.choice(bodies), **options)
+
+
+def test_options_of_tables(ask, rng):
+    types = ["k:int8", "k:float32", "k:decimal(9,2)", "k:timestamp[ms]", "k:string", "k:date", "k:duration[s]"]
+    for _ in range(40 * SCALE):
+        ask("scan", b"k\n1\n2\n", types=damaged(rng, rng.choice(types)), op=rng.choice(["sum", "max"]))
+        body = rng.choice([b"k\n1\n2\n", b"k\n1.50\n2.25\n", b"k\n2020-01-02\n", b"k\n10:00:00\n"])
+        initial = rng.choice([*NUMBERS, "1.5", "1e5", "2020-01-01", "09:00:00"])
+        ask("scan", body, initial=damaged(rng, initial), op=rng.choice(["sum", "max"]))
+
+
+def test_range(ask, keyed, rng):
+    data = rng.randbytes(100)
+    id = keyed.post("datasets", data).json()["id"]
+    for _ in range(120 * SCALE):
+        wanted = header_value(rng, "bytes=0-9", "bytes=-5", "bytes=90-", "bytes=100-", "bytes=1-2,4-5")
+        response = ask(f"datasets/{id}/data", headers={"range": wanted})
+        if response.status == 206:
+            first, last = map(int, response.headers["content-range"][6:].removesuffix("/100").split("-"))
+            assert response.content == data[first : last + 1] != b""
+        else:
+            assert response.status == 416 or response.content == data
+
+
+def test_headers(ask, rng):
+    for _ in range(60 * SCALE):
+        accept = header_value(rng, "application/x-npy;q=0.5, */*;q=0.1", "text/csv", "application/json; q=1.0")
+        ask("sort", b"[2,1]", {"accept": accept})
+        media = header_value(rng, "application/json; charset=utf-8", "application/x-npy", "text/plain")
+        ask("sort", b"[2,1]", {"content-type": media})
+        key = header_value(rng, "Bearer secret", "bearer  secret", "Basic secret")
+        assert (ask("status", headers={"authorization": key}).status == 200) <= (key.split()[1:] == [b"secret"])
+
+
+def test_headers_of_jobs(ask, rng):
+    ids = {}
+    for _ in range(40 * SCALE):
+        headers = {"prefer": header_value(rng, "respond-async", "wait=5, respond-async")}
+        headers |= {"idempotency-key": header_value(rng, "a", "k" * 255), "accept": header_value(rng, "*/*")}
+        if (response := ask("sort", b"[2,1]", headers)).status == 202:
+            id = json.loads(response.content)["id"]
+            assert ids.setdefault(headers["idempotency-key"], id) == id
+            assert json.loads(ask(f"jobs/{id}", wait=25).content)["state"] == "succeeded"
+    assert len(set(ids.values())) == len(ids) > 1
+
+
+def test_recognition(ask, rng):
+    starts = [b"\x93NUMPY", b"PK\3\4", b"PK\5\6", b"ARROW1\0\0", b"\xff" * 4, b"PAR1\x15", b" " * 255 + b"[1]", b""]
+    starts += [text.encode(code) for text in ("[2,1]", "k\n1\n") for code in ("utf-8-sig", "utf-16", "utf-32-be")]
+    for _ in range(120 * SCALE):
+        media = rng.choice(["text/plain", "application/x-www-form-urlencoded", "application/octet-stream"])
+        ask("sort", damaged(rng, rng.choice(starts)), {"content-type": media}, **rng.choice([{}, {}, {"dtype": "u1"}]))
+
+
+def test_npy(ask, rng):
+    for _ in range(300 * SCALE):
+        ask(rng.choice(["sort", "scan"]), damaged_npy(rng, rng.choice(ARRAYS)), format=rng.choice(["npy", "json"]))
+    for _ in range(150 * SCALE):
+        ask("sort", damaged_npy(rng, RECORDS), by="k", format=rng.choice(["npy", "npz", "json", "arrow"]))
+
+
+def test_npz(ask, rng):
+    columns = {"k": np.arange(3), "v": np.array([0, 1, 3])}
+    for _ in range(250 * SCALE):
+        if rng.random() < 0.6:
+            body = bytearray(npz(rng.random() < 0.5, **columns))
+            for _ in range(rng.randint(1, 3)):  # in place, and mostly in the directory, so that it still opens
+                body[-rng.randint(1, rng.choice([130, len(body)]))] = rng.choice([0, 1, 8, 12, 14, 0x80, 0xFF])
+        else:
+            with zipfile.ZipFile(file := BytesIO(), "w", rng.choice([0, zipfile.ZIP_DEFLATED])) as archive:
+                archive.writestr(zipfile.ZipInfo("k.npy"), npy(columns["k"]))
+                archive.writestr(zipfile.ZipInfo("v.npy"), damaged_npy(rng, columns["v"]), archive.compression)
+            body = file.getvalue()
+        ask("sort", bytes(body), **rng.choice([{"by": "k"}, {"by": "v", "format": "json"}, {"offsets": "v"}]))
+
+
+def test_json_arrays(ask, rng):
+    lists = ["[3,1,2]", "[[1.5,2e3],[-0.0,4]]", "[[1],[],[2,3]]", '[1,null,"NaN"]', '["b","a"]', "[true,false]", "[[]]"]
+    for _ in range(400 * SCALE):
+        options = rng.choice([{}, {}, {"dtype": rng.choice(DTYPES)}, {"format": "npy"}])
+        body = damaged(rng, rng.choice(lists))
+        ask(rng.choice(["sort", "scan"]), body, {"content-type": "application/json"}, **options)
+
+
+def test_key_files(tmp_path, rng):
+    """Without a server, since each would need a start of its own."""
+    file, outcomes = tmp_path / "keys", set()
+    settings = Settings(api_keys_file=file)
+    for _ in range(500 * SCALE):
+        file.write_bytes(damaged(rng, "# keys\nann:hunter2, bob:swordfish\r\ncy:a:b\n"))
+        try:
+            keys = Keys(settings)
+        except StartupError as error:
+            assert "hunter2" not in str(error) and "swordfish" not in str(error)
+            outcomes.add("refused")
+        else:
+            assert keys.names and all(keys.names)  # never open to all
+            outcomes.add("read")
+    assert outcomes == {"read", "refused"}
