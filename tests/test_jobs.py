@@ -170,6 +170,10 @@ def test_an_idempotency_key_names_one_request(plain):
     key = {"idempotency-key": "once"}
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(lambda _: submit(plain, "sort", X, key), range(4)))) == 1
+    problem(plain.post("sort", X, key), 422, "invalid_option")
+    assert plain.post("sort", X, {"prefer": "no-respond-async"}).status_code == 200
+    submit(plain, "sort", "a,b\n1,2\n", by_keys := {"idempotency-key": "keys"}, by=["a", "b"])
+    problem(plain.post("sort", "a,b\n1,2\n", ASYNC | by_keys, by=["b", "a"]), 409, "conflict")
     problem(plain.post("sort", X + 1, ASYNC | key), 409, "conflict")
     problem(plain.post("sort", X, ASYNC | key, order="desc"), 409, "conflict")
     problem(plain.post("sort", X, ASYNC | {"idempotency-key": "k" * 256}), 422, "invalid_option")

@@ -1,6 +1,8 @@
 """`sortyard serve` over TLS."""
 
 import ssl
+import subprocess
+import sys
 
 import httpx
 import numpy as np
@@ -10,7 +12,7 @@ import sortyard
 from service.errors import StartupError
 from service.settings import Settings
 from service.tls import server_context
-from tests.support.server import refusal_to_start
+from tests.support.server import ROOT, environment, refusal_to_start
 
 trustme = pytest.importorskip("trustme")
 serialization = pytest.importorskip("cryptography.hazmat.primitives.serialization")
@@ -86,3 +88,9 @@ def test_a_key_in_place_of_its_file_stops_the_start_and_is_not_repeated(pems):
     key = (pems / "key").read_text()
     refusal = refusal_to_start(tls_cert_file=pems / "cert", tls_key_file=key)
     assert "SORTYARD_TLS_KEY_FILE" in refusal and key.splitlines()[1] not in refusal
+
+
+def test_the_images_health_check(start, pems):
+    server = start(tls_cert_file=pems / "both", verify=trusting(pems))
+    env = environment(port=server.port, tls_cert_file=pems / "both")
+    assert subprocess.run([sys.executable, ROOT / "deploy" / "healthcheck.py"], env=env).returncode == 0

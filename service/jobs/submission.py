@@ -7,6 +7,8 @@ import time
 from contextlib import ExitStack, aclosing
 from functools import partial
 from hashlib import sha256
+from operator import itemgetter
+from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 
@@ -14,6 +16,7 @@ from service.body import Body, headers_of
 from service.content import OnDisk
 from service.endpoints import raw_layout
 from service.errors import Problem
+from service.formats.media import media_type
 from service.holding import in_thread, opened_in_thread, to_its_end
 from service.jobs.job import Job
 from service.jobs.runner import JobRunner
@@ -47,7 +50,10 @@ class Submission:
             scope.get("root_path", ""),
             key,
         )
-        self._digest = sha256(json.dumps([route, sorted(query.split("&"))]).encode())
+        # The order of options does not count, but that of one option's values does.
+        given = sorted(parse_qsl(query, keep_blank_values=True), key=itemgetter(0))
+        asked = [route, given, media_type(headers.get("content-type", "")), self._record.accept]
+        self._digest = sha256(json.dumps(asked).encode())
 
     async def submit(self) -> Job:
         runtime, record = self._runtime, self._record

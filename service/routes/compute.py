@@ -1,5 +1,6 @@
 """Sort, scan, and their plans."""
 
+import re
 from collections.abc import Awaitable
 from contextlib import ExitStack
 
@@ -19,6 +20,8 @@ from service.routes.jobs import submit
 from service.runtime import Runtime
 from service.table_job import TableJob
 from service.work import prepare
+
+_ASYNC = re.compile(r"(^|,)\s*respond-async\s*($|[,;])", re.IGNORECASE)
 
 
 class Plan(BaseModel):
@@ -58,8 +61,10 @@ def add_routes(app: FastAPI, runtime: Runtime) -> dict[str, Endpoint]:
 
 def _job(runtime: Runtime, request: Request, route: str, options: Options) -> Awaitable[Response]:
     headers = headers_of(request)
-    if "respond-async" in headers.get("prefer", "").lower():
+    if "prefer" in headers and _ASYNC.search(headers["prefer"]):
         return submit(runtime, request, route, options)
+    if "idempotency-key" in headers:
+        raise Problem("invalid_option", "Idempotency-Key is for asynchronous jobs. Add Prefer: respond-async.")
     return run_request(runtime, request, options)
 
 

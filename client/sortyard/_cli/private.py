@@ -43,6 +43,8 @@ def private_server(keeps_state: bool) -> Iterator[PrivateServer]:
         log = Path(folder, "log")
         env = os.environ | {"SORTYARD_API_KEYS": f"anonymous:{secret}", "SORTYARD_API_KEYS_FILE": ""}
         env |= {"SORTYARD_DRAIN_TIMEOUT": "0"} | ({} if keeps_state else {"SORTYARD_STATE_DIR": folder})
+        env |= {f"SORTYARD_TLS_{name}_FILE": "" for name in ("CERT", "KEY", "CLIENT_CA")}
+        env["SORTYARD_LOG_FORMAT"] = "text"  # it is read below
         command = [sys.executable, "-P", "-m", "sortyard", "serve", "--host", "127.0.0.1", "--port", "0"]
         prctl = ctypes.CDLL(None).prctl
         with log.open("w") as output:
