@@ -72,9 +72,12 @@ class OnDisk(Held):
         await asyncio.gather(*(in_thread(read, self, lease) for read in reads))
         await self.check_unchanged()
 
-    async def write(self, data: "Content", position: int) -> None:
+    async def write(self, data: "Content | bytes", position: int) -> None:
         with full_disk_reported():
-            await in_thread(partial(data.write_to, self.descriptor, position), self, data)
+            if isinstance(data, bytes):
+                await in_thread(partial(write_all, self.descriptor, memoryview(data), position), self)
+            else:
+                await in_thread(partial(data.write_to, self.descriptor, position), self, data)
 
     async def settle(self, size: int) -> None:
         """For a file that another process has filled with this many bytes."""

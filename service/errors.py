@@ -41,7 +41,6 @@ class Problem(Exception):
         self.status = STATUSES[code]
         self.detail = detail
         self.fields = fields
-        self.is_lasting = False  # it has a Retry-After, but only a change by the caller will help
         self.headers: dict[str, str] = {}
         if self.status in (429, 503) or fields.get("retryable"):
             self.headers["Retry-After"] = "1"

@@ -1,6 +1,7 @@
 """A waiting line in which no owner and no priority starves another."""
 
 import time
+from collections.abc import Collection
 from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import Generic, Literal, TypeVar
@@ -22,9 +23,6 @@ class FairLine(Generic[T]):
         self._now_serving = 0.0
         self._arrivals = count()
 
-    def __bool__(self) -> bool:
-        return bool(self._waiting)
-
     def add(self, item: T, owner: str, priority: Priority, since: float | None = None) -> None:
         """`since` is when it began to wait, on the monotonic clock."""
         if owner not in self._waiting:  # time away earns nothing
@@ -32,9 +30,11 @@ class FairLine(Generic[T]):
         due = (time.monotonic() if since is None else since) + _HANDICAP_SECONDS[priority]
         heappush(self._waiting.setdefault(owner, []), (due, next(self._arrivals), item))
 
-    def pop(self) -> T:
-        owner = min(self._waiting, key=self._served.__getitem__)
-        self._now_serving = self._served[owner]
+    def pop(self, passed_over: Collection[str] = ()) -> T | None:
+        if not (owners := [owner for owner in self._waiting if owner not in passed_over]):
+            return None
+        owner = min(owners, key=self._served.__getitem__)
+        self._now_serving = max(self._now_serving, self._served[owner])
         # Moved to the back, so that owners who are level take turns.
         _, _, item = heappop(items := self._waiting.pop(owner))
         if items:

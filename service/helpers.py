@@ -8,9 +8,12 @@ from contextlib import asynccontextmanager
 from gpu.memory.units import MIB
 from service.arena import Arena
 from service.errors import Problem, out_of_memory
+from service.fair_line import Priority
 from service.formats import helper
 from service.holding import Held, hold_until
 from service.process import Child
+from service.tenants import current_tenant
+from service.turns import Turns
 
 HELPER_MODULE = "service.formats.helper"
 
@@ -84,12 +87,13 @@ class HelperPool:
     def __init__(self, arena: Arena) -> None:
         self._arena = arena
         self._idle: list[Helper] = []
-        self._turns = asyncio.Semaphore(min(4, len(os.sched_getaffinity(0))))
+        self._turns = Turns(min(4, len(os.sched_getaffinity(0))))
 
     @asynccontextmanager
-    async def borrow(self, *leases: Held) -> AsyncIterator[Helper]:
+    async def borrow(self, *leases: Held, priority: Priority = "normal") -> AsyncIterator[Helper]:
         """The `leases` stay held for as long as the helper could touch them."""
-        async with self._turns:
+        tenant = current_tenant.get()
+        async with self._turns.take(tenant.name if tenant else "", priority):
             self._idle = [idle for idle in self._idle if idle.alive]
             if self._idle:
                 borrowed = self._idle.pop()

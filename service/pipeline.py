@@ -2,7 +2,6 @@
 
 import time
 from contextlib import ExitStack
-from functools import partial
 from typing import NamedTuple
 
 from starlette.requests import Request
@@ -17,12 +16,10 @@ from service.endpoints import Endpoints
 from service.formats import codec, helper
 from service.formats.media import Format
 from service.formats.schema import Schema, array_schema
-from service.holding import in_thread
 from service.options import Options, SortOptions
 from service.queue import Place
 from service.responses import respond
 from service.runtime import Runtime
-from service.storage.disk import write_all
 from service.table_job import TableJob
 from service.table_request import TableRequest, text_options
 from service.tables.messages import Question
@@ -113,7 +110,7 @@ class Pipeline:
 async def _encode(runtime: Runtime, job: Admitted) -> Content:
     work, result = job.work, job.result
     if isinstance(result, OnDisk):
-        await in_thread(partial(write_all, result.descriptor, memoryview(work.header), 0), result)
+        await result.write(work.header, 0)
         return result.retain()
     if work.format not in codec.ENCODED_FORMATS:
         start = work.header_room - len(work.header)

@@ -162,7 +162,7 @@ class JobQueue:
         self._since, self._was_brisk = now, now - self._since < _BRISK_SECONDS
 
     def _next(self) -> _Ticket | None:
-        return self._interrupted.popleft() if self._interrupted else self._waiting.pop() if self._waiting else None
+        return self._interrupted.popleft() if self._interrupted else self._waiting.pop()
 
     def _dispatch(self) -> None:
         if not self._sent:

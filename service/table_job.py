@@ -74,8 +74,9 @@ class TableJob:
             request.question, request.text, *formats, offset, data.size, bool(file), budget
         )
         files = [place.descriptor for place in (data, file) if isinstance(place, OnDisk)]
+        priority = self._place.priority if self._place else "normal"
         try:
-            async with self._runtime.helpers.borrow(self._memory, data) as borrowed:
+            async with self._runtime.helpers.borrow(self._memory, data, priority=priority) as borrowed:
                 while isinstance(reply := await borrowed.exchange(message, files), m.Ask):
                     try:
                         message, files = await self._serve(reply)

@@ -9,25 +9,26 @@ from service.settings import Settings
 
 class Quota:
     def __init__(self, what: str, setting: str) -> None:
-        self._what = what
-        self._setting = setting
+        self.what = what
+        self.setting = setting
         self.limit: int | None = None
         self.used = 0
 
     def check(self, amount: int) -> None:
         if self.limit is not None and self.used + amount > self.limit:
-            remedy = "Wait for its jobs, or delete what it has stored" if amount <= self.limit else "Send less"
-            problem = Problem(
-                "quota_exceeded",
-                f"This key may hold {self.limit:,} {self._what}; it holds {self.used:,} and asks for {amount:,}. "
-                f"{remedy}, or raise SORTYARD_{self._setting}.",
-            )
-            problem.is_lasting = amount > self.limit
-            raise problem
+            raise OverQuota(self, amount)
 
-    def take(self, amount: int) -> None:
-        self.check(amount)
-        self.used += amount
+
+class OverQuota(Problem):
+    def __init__(self, quota: Quota, amount: int) -> None:
+        self.quota = quota
+        self.is_lasting = amount > (quota.limit or 0)
+        remedy = "Send less" if self.is_lasting else "Wait for its other jobs, delete what it has stored, send less"
+        super().__init__(
+            "quota_exceeded",
+            f"This key may hold {quota.limit:,} {quota.what}; it holds {quota.used:,} and asks for {amount:,}. "
+            f"{remedy}, or raise SORTYARD_{quota.setting}.",
+        )
 
 
 class Limits(NamedTuple):

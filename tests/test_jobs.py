@@ -238,3 +238,46 @@ def test_stored_format_2_opens(start, tmp_path):
     assert result(server, from_dataset).json() == [[3, 4], [2, 2]]
     [dataset] = server.http.get("/v1/datasets").json()
     assert server.http.get(f"/v1/datasets/{dataset['id']}/data").content == bytes([3, 1, 2, 0])
+
+
+def test_an_orderly_stop_while_publishing_does_not_run_the_job_twice(start, tmp_path):
+    server = start(folder=tmp_path, rigged=True, data_root=tmp_path, drain_timeout=0)
+    np.save(tmp_path / "x.npy", np.ones(5, "i8"))
+    server.arm("fsync_stop", 1, last=1)
+    id = submit(server, "scan", None, path="x.npy", out_path="x.npy", overwrite=True)
+    server.process.wait()
+    assert result(start(folder=tmp_path, data_root=tmp_path), id).status_code == 200
+    assert np.load(tmp_path / "x.npy").tolist() == [1, 2, 3, 4, 5]
+
+
+def test_damaged_files_are_never_served(start, tmp_path):
+    server = start(folder=tmp_path, rigged=True)
+    result(server, done := submit(server, "sort", X))
+    server.arm("busy")
+    waiting = submit(server, "sort", X.tobytes(), dtype="int32")
+    kill(server)
+    for path in (tmp_path / "state" / "jobs").iterdir():
+        path.write_bytes(path.read_bytes()[:-4] + b"oops")
+    server = start(folder=tmp_path)
+    assert all("damaged" in problem(result(server, id), 500, "internal")["detail"] for id in (done, waiting))
+
+
+def test_a_locked_catalogue_only_delays(start, tmp_path):
+    server = start(folder=tmp_path, rigged=True)
+    server.arm("busy")
+    id = submit(server, "sort", X)
+    wait_for(lambda: server.used()[0])
+    with closing(sqlite3.connect(tmp_path / "state" / "catalogue.sqlite")) as catalogue:
+        catalogue.execute("BEGIN EXCLUSIVE")
+        server.disarm("busy")
+        assert_same_bits(load(result(server, id)), np.sort(X))
+    wait_for(lambda: job_files(server) == ["result"])
+
+
+def test_a_job_waits_for_room_for_its_result(start):
+    server = start(tenant_disk_limit=100_000)
+    hog = server.http.post("/v1/datasets", content=bytes(60_000)).json()["id"]
+    id = submit(server, "sort", None, generate="ones", dtype="int8", shape=60_000)
+    assert describe(server, id, wait=0.5)["state"] in ("queued", "running")
+    server.http.delete(f"/v1/datasets/{hog}")
+    assert load(result(server, id)).sum(dtype=int) == 60_000

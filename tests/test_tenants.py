@@ -1,5 +1,6 @@
 """Each key sees only its own, keeps to its quotas, and cannot starve the others."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -94,7 +95,7 @@ def test_a_low_priority_is_passed_only_for_so_long():
     line.add("low", "one", "low", since=0)
     for since in (10, 59, 61):
         line.add(since, "one", "high", since=since)
-    assert [line.pop() for _ in range(4)] == [10, 59, "low", 61] and not line
+    assert [line.pop() for _ in range(5)] == [10, 59, "low", 61, None]
 
 
 def test_owners_share_the_time_and_earn_nothing_by_staying_away():
@@ -115,3 +116,17 @@ def test_the_key_for_metrics_is_no_tenant(start):
     assert server.http.get("/metrics", headers=TWO).status_code == 200
     problem(server.post("sort", "[1]", TWO), 403, "forbidden")
     assert server.http.post("/v1/datasets", params={"size": 7 * MIB, "durable": False}, headers=ONE).status_code == 201
+
+
+def test_one_keys_tables_and_jobs_leave_a_turn_for_another(start):
+    server = with_keys(start, rigged=True)
+    server.arm("busy")
+    with ThreadPoolExecutor(9) as pool:
+        own = [pool.submit(server.post, "sort", "k\n2\n1\n", store=True, durable=False) for _ in range(8)]
+        wait_for(lambda: server.used()[2] == 8 and server.used()[0])
+        other = server.post("sort", "k\n2\n1\n", ASYNC | TWO, store=True, durable=False).json()["id"]
+        wait_for(lambda: server.http.get(f"/v1/jobs/{other}", headers=TWO).json()["state"] == "running")
+        # The server, the worker, the helpers of one key, and one more.
+        wait_for(lambda: len(server.family()) == min(4, len(os.sched_getaffinity(0))) + 3)
+        server.disarm("busy")
+    assert all(answer.result().status_code == 201 for answer in own)

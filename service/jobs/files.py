@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Literal
 
 from service.content import Content, OnDisk
 from service.holding import in_thread, opened_in_thread, to_its_end
-from service.storage.catalogue import JobRecord
+from service.storage.catalogue import JobRecord, Record
 from service.storage.disk import DiskBudget, reserve
 from service.storage.state import StateFolder
 from service.tenants import Tenants
@@ -21,7 +21,9 @@ class JobFiles:
         self._state = state
         self._disk = disk
         self._tenants = tenants
+        self._unverified: set[tuple[str, Kind]] = set()  # written by an earlier process
         for record in state.jobs_at_start:
+            self._unverified.add((record.id, "result" if record.finished_at else "input"))
             disk.count(record.input_bytes + record.result_bytes, tenants[record.owner])
 
     @asynccontextmanager
@@ -29,7 +31,8 @@ class JobFiles:
         """The file is durable when the block ends. The caller removes it after an error."""
         with await opened_in_thread(lambda: OnDisk(self._state.create_job_file(record.id, kind))) as file:
             yield file
-            await in_thread(partial(self._state.sync_job_file, file.descriptor), file)
+            sha256 = await in_thread(partial(self._state.commit_job_file, record.id, kind, file.descriptor), file)
+            setattr(record, f"{kind}_sha256", sha256)
 
     async def extend(self, record: JobRecord, kind: Kind, file: OnDisk, size: int) -> None:
         if (more := size - (before := getattr(record, f"{kind}_bytes"))) > 0:
@@ -37,18 +40,21 @@ class JobFiles:
             setattr(record, f"{kind}_bytes", size)
             await in_thread(partial(reserve, file.descriptor, before, more), file)
 
-    async def save(self, record: JobRecord, kind: Kind, content: Content) -> None:
+    async def save(self, record: JobRecord, kind: Kind, content: Content | bytes) -> None:
         async with self.writing(record, kind) as file:
-            await self.extend(record, kind, file, content.size)
+            await self.extend(record, kind, file, len(content) if isinstance(content, bytes) else content.size)
             await file.write(content, 0)
 
-    async def share_dataset(self, record: JobRecord, id: str, size: int) -> None:
+    async def share_dataset(self, record: JobRecord, dataset: Record) -> None:
         """A second name for a durable dataset's file, which then outlives the dataset."""
-        self._disk.take(size, self._tenants[record.owner])
-        record.input_bytes = size
-        await to_its_end(asyncio.to_thread(self._state.link_job_input, record.id, id))
+        self._disk.take(dataset.bytes, self._tenants[record.owner])
+        record.input_bytes, record.input_sha256 = dataset.bytes, dataset.sha256
+        await to_its_end(asyncio.to_thread(self._state.link_job_input, record.id, dataset.id))
 
     async def open(self, record: JobRecord, kind: Kind) -> OnDisk:
+        if (record.id, kind) in self._unverified:
+            await asyncio.to_thread(self._state.verify_job_file, record.id, kind, getattr(record, f"{kind}_sha256"))
+            self._unverified.discard((record.id, kind))
         return await opened_in_thread(lambda: OnDisk(self._state.open_job_file(record.id, kind)))
 
     def forget(self, record: JobRecord, kind: Kind) -> None:
@@ -58,4 +64,5 @@ class JobFiles:
 
     async def remove(self, record: JobRecord, kind: Kind) -> None:
         self.forget(record, kind)
-        await to_its_end(asyncio.to_thread(self._state.remove_job_file, record.id, kind))
+        with suppress(OSError):  # the next start removes what no row lists
+            await to_its_end(asyncio.to_thread(self._state.remove_job_file, record.id, kind))

@@ -6,7 +6,7 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
 from contextvars import Context
 from functools import partial
 from itertools import count
@@ -14,7 +14,6 @@ from itertools import count
 from gpu.logs import current_request
 from service.call import Call, Outcome
 from service.errors import Problem, timed_out
-from service.fair_line import FairLine
 from service.holding import opened_in_thread
 from service.jobs.job import Job
 from service.jobs.store import JobStore, set_outcome, small_outcome
@@ -24,7 +23,8 @@ from service.queue import Place
 from service.responses import dataset_outcome
 from service.runtime import Runtime
 from service.sources import RawLayout, Stored
-from service.tenants import current_tenant
+from service.tenants import OverQuota, current_tenant
+from service.turns import Turns
 
 log = logging.getLogger("sortyard")
 
@@ -32,14 +32,18 @@ log = logging.getLogger("sortyard")
 _AT_ONCE = 2
 # A job that was running at this many of the server's crashes is taken for their cause.
 _MOST_INTERRUPTIONS = 5
+# From this many on, jobs run one at a time, so that the guilty one does not take others with it.
+_SUSPECT_FROM = 2
+# A larger result is a file, since rows are held in memory.
+_ROW_BYTES = 2048
 _FIRST_DELAY, _LONGEST_DELAY = 0.05, 2.0
 
 
 class JobRunner:
     def __init__(self, runtime: Runtime, store: JobStore) -> None:
         self._runtime = runtime
-        self._line = FairLine[asyncio.Future[None]]()
-        self._turns = 0
+        self._turns = Turns(_AT_ONCE)
+        self._suspects = asyncio.Lock()
         self.store = store
         self.admitting = asyncio.Lock()
 
@@ -58,8 +62,8 @@ class JobRunner:
         assert job.task is not None
         await asyncio.sleep(0)  # a task that has not begun would not see its cancellation
         if not job.is_delivering and not job.is_cancelled:
-            job.is_cancelled = True
             job.task.cancel()
+        job.is_cancelled = True
         await asyncio.wait([job.task])
 
     async def stop(self) -> None:
@@ -94,47 +98,69 @@ class JobRunner:
                 await self.store.save(job)
 
     async def _outcome(self, job: Job, place: Place) -> Outcome | Problem:
-        record, timeout, shortage = job.record, None, None
+        record = job.record
         try:
-            place.priority, timeout = job.options.priority, job.options.timeout
-            if record.interruptions and (delivered := await self._delivered_before(job)):
-                return delivered
+            place.priority = job.options.priority
+            if record.started_at is not None:
+                job.is_delivering = True
+                if delivered := await self._delivered_before(job):
+                    return delivered
+                _may_be_cancelled_again(job)
             if record.interruptions >= _MOST_INTERRUPTIONS:
                 detail = f"The server died {record.interruptions} times while it ran this job. See its log."
                 return Problem("worker_crashed", detail)
-            async with asyncio.timeout(timeout and record.created_at + timeout - time.time()) as deadline:
-                await self._runtime.started.wait()
-                for tries in count():
-                    try:
-                        async with self._turn(job, place):
-                            if not tries:
-                                timeout = await self._begin(job, deadline) or timeout
-                            return await self._attempt(job, place, deadline)
-                    except Problem as problem:
-                        if "Retry-After" not in problem.headers or job.is_delivering or problem.is_lasting:
-                            raise
-                        shortage = problem
-                    await asyncio.sleep(min(_FIRST_DELAY * 2 ** min(tries, 8), _LONGEST_DELAY) * random.uniform(1, 2))
-                raise AssertionError("unreachable")
-        except TimeoutError:
-            return shortage if shortage and not job.is_running and shortage.status != 503 else timed_out(timeout or 0)
+            return await self._keep_trying(job, place)
         except Problem as problem:
             return problem
         except Exception:
             log.exception("job %s failed", record.id)
             return Problem("internal", "The server hit a fault of its own. Report it with the job's id.")
 
-    async def _begin(self, job: Job, deadline: asyncio.Timeout) -> float | None:
-        """Returns the server's own time-out, if that is the nearer."""
-        job.record.started_at = time.time()
-        job.record.interruptions += 1  # which stands only if the server dies
-        await self.store.save(job)
-        seconds, asked = self._runtime.settings.job_timeout, deadline.when()
-        due = asyncio.get_running_loop().time() + seconds
-        if asked is not None and asked <= due:
-            return None
-        deadline.reschedule(due)
-        return seconds
+    async def _keep_trying(self, job: Job, place: Place) -> Outcome:
+        """Through passing shortages, until the deadline."""
+        runtime, record, now = self._runtime, job.record, asyncio.get_running_loop().time
+        seconds, interruptions, has_begun, shortage, refused_alone = (
+            job.options.timeout,
+            record.interruptions,
+            False,
+            None,
+            0,
+        )
+        due = seconds and now() + record.created_at + seconds - time.time()
+        try:
+            async with asyncio.timeout_at(due) as deadline:
+                await runtime.started.wait()
+                for tries in count():
+                    try:
+                        async with self._turn(job, place, is_suspect=interruptions >= _SUSPECT_FROM):
+                            if due is None or now() + runtime.settings.job_timeout < due:
+                                seconds, due = runtime.settings.job_timeout, now() + runtime.settings.job_timeout
+                                deadline.reschedule(due)
+                            if not has_begun:
+                                # The count stands only if the server dies.
+                                record.started_at, record.interruptions = time.time(), interruptions + 1
+                                await self.store.save(job)
+                                has_begun = True
+                            return await self._attempt(job, place, deadline)
+                    except Problem as problem:
+                        # Its own needs are over a quota if that is refused again and again while its key has no other.
+                        is_alone = isinstance(problem, OverQuota) and not problem.quota.used
+                        refused_alone = refused_alone + 1 if is_alone else 0
+                        if (
+                            "Retry-After" not in problem.headers
+                            or refused_alone > 2
+                            or (isinstance(problem, OverQuota) and problem.is_lasting)
+                        ):
+                            raise
+                        shortage = problem
+                    await self.store.files.remove(record, "result")
+                    _may_be_cancelled_again(job)
+                    deadline.reschedule(due)
+                    await asyncio.sleep(min(_FIRST_DELAY * 2 ** min(tries, 8), _LONGEST_DELAY) * random.uniform(1, 2))
+        except TimeoutError:
+            if shortage and not job.is_running and shortage.status != 503:
+                raise shortage from None
+        raise timed_out(seconds or 0)
 
     async def _attempt(self, job: Job, place: Place, deadline: asyncio.Timeout) -> Outcome:
         record, files = job.record, self.store.files
@@ -155,7 +181,8 @@ class JobRunner:
                 job.is_delivering = True
                 deadline.reschedule(None)
                 outcome = await pipeline.deliver(answer)
-                if not isinstance(outcome.body, bytes):
+                stays = job.options.store or job.options.out_path is not None
+                if not isinstance(outcome.body, bytes) or (len(outcome.body) > _ROW_BYTES and not stays):
                     await files.save(record, "result", outcome.body)
                 return outcome
         except Problem:
@@ -179,28 +206,23 @@ class JobRunner:
         return None
 
     @asynccontextmanager
-    async def _turn(self, job: Job, place: Place) -> AsyncIterator[None]:
-        runtime, owner = self._runtime, job.record.owner
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._line.add(turn, owner, place.priority, time.monotonic() - (time.time() - job.record.created_at))
-        self._next()
-        started = None
-        try:
-            await turn
-            started = time.monotonic()
+    async def _turn(self, job: Job, place: Place, is_suspect: bool) -> AsyncIterator[None]:
+        runtime, since = self._runtime, time.monotonic() - (time.time() - job.record.created_at)
+        async with (
+            self._suspects if is_suspect else nullcontext(),
+            self._turns.take(job.record.owner, place.priority, since),
+        ):
+            if runtime.draining:
+                await asyncio.Future()  # until it is stopped, to run after the restart
             runtime.open_requests += 1  # so that a drain waits for it
-            yield
-        finally:
-            if started is not None:
+            try:
+                yield
+            finally:
                 runtime.open_requests -= 1
-                self._line.charge(owner, time.monotonic() - started)
-            if turn.done() and not turn.cancelled():
-                self._turns -= 1
-            self._line.remove(turn, owner)
-            self._next()
 
-    def _next(self) -> None:
-        while self._line and self._turns < _AT_ONCE and not self._runtime.draining:
-            if not (turn := self._line.pop()).cancelled():
-                self._turns += 1
-                turn.set_result(None)
+
+def _may_be_cancelled_again(job: Job) -> None:
+    """After a delivery that did not happen, a cancellation that came meanwhile takes effect."""
+    job.is_delivering = False
+    if job.is_cancelled:
+        raise asyncio.CancelledError

@@ -31,7 +31,8 @@ class JobStore:
             (job.record.owner, key): job for job in self._by_id.values() if (key := job.record.idempotency_key)
         }
         self._finished: dict[str, dict[str, Job]] = {}  # by owner, the oldest first
-        self._unsaved: list[Job] = []  # finished, but a full disk has kept the catalogue from saying so
+        self._unsaved: list[Job] = []  # finished, but the catalogue could not be told
+        self._unremoved: list[str] = []  # deleted, likewise
         self._writer = ThreadPoolExecutor(1, "jobs")
         self.files = JobFiles(state, disk, tenants)
         self.ttl = ttl
@@ -75,6 +76,8 @@ class JobStore:
         if record.state != "succeeded":
             await self.files.remove(record, "result")
         set_outcome(job, outcome)
+        if record.result_bytes:
+            record.body = None
         record.finished_at = time.time()
         self.files.forget(record, "input")
         await self._settle(job)
@@ -90,23 +93,32 @@ class JobStore:
         if self._by_key.get(key := (record.owner, record.idempotency_key or "")) is job:
             del self._by_key[key]
         self.files.forget(record, "result")
-        await self._in_order(partial(self._state.remove_job, record.id))
+        await self._remove(record.id)
 
     async def delete_expired(self) -> None:
         again, self._unsaved = self._unsaved, []
         for job in again:
             if job.record.id in self._by_id:
                 await self._settle(job)
+        ids, self._unremoved = self._unremoved, []
+        for id in ids:
+            await self._remove(id)
         for jobs in list(self._finished.values()):
             while jobs and (self._has_expired(oldest := next(iter(jobs.values()))) or len(jobs) > _MOST_FINISHED):
                 await self.delete(oldest)
+
+    async def _remove(self, id: str) -> None:
+        try:
+            await self._in_order(partial(self._state.remove_job, id))
+        except (Problem, OSError):
+            self._unremoved.append(id)
 
     async def _settle(self, job: Job) -> None:
         """The input goes only once the row says that it is not needed."""
         try:
             await self.save(job)
-        except Problem:
-            log.warning("the disk is too full to record the end of %s", job.record.id)
+        except Problem as problem:
+            log.warning("the end of %s is not recorded yet: %s", job.record.id, problem.detail)
             self._unsaved.append(job)
         else:
             await self.files.remove(job.record, "input")

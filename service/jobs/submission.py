@@ -117,7 +117,7 @@ class Submission:
         with await datasets.content(dataset) as content:
             if dataset.durable:
                 try:
-                    return await files.share_dataset(record, id, content.size)
+                    return await files.share_dataset(record, dataset.record)
                 except OSError:  # it has just been deleted, or there are no hard links here
                     files.forget(record, "input")
             await files.save(record, "input", content)

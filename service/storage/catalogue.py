@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
-from service.errors import StartupError, out_of_memory
+from service.errors import Problem, StartupError, out_of_memory
 
 # Each takes the format to the next version. None may ever change.
 _MIGRATIONS = [
@@ -46,7 +46,9 @@ _MIGRATIONS = [
         status INTEGER,
         headers TEXT,
         body BLOB,
-        result_bytes INTEGER NOT NULL
+        result_bytes INTEGER NOT NULL,
+        input_sha256 TEXT,
+        result_sha256 TEXT
     );
     """,
 ]
@@ -90,6 +92,8 @@ class JobRecord:
     headers: str | None = None  # JSON
     body: bytes | None = None  # a small result; a larger one is a file
     result_bytes: int = 0
+    input_sha256: str | None = None
+    result_sha256: str | None = None
 
 
 _TABLES = {Record: "datasets", JobRecord: "jobs"}
@@ -141,4 +145,4 @@ class Catalogue:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
                 raise out_of_memory("disk", None, None, retryable=False) from None
-            raise
+            raise Problem("not_ready", f"The catalogue cannot be written: {error}. Try again shortly.") from None

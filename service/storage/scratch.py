@@ -13,6 +13,7 @@ from service.content import OnDisk
 from service.errors import Problem, out_of_memory
 from service.holding import opened_in_thread
 from service.storage.disk import DiskBudget, full_disk_reported, reserve
+from service.tenants import Tenant, current_tenant
 
 
 class Scratch:
@@ -30,21 +31,21 @@ class Scratch:
         self._volume_bytes = await asyncio.to_thread(self._measure_volume) + self._budget.scratch_bytes
 
     async def file(self, size: int) -> OnDisk:
-        others = self._budget.scratch_bytes
-        self._budget.take(size)
+        others, tenant = self._budget.scratch_bytes, current_tenant.get()
+        self._budget.take(size, tenant)
         self._budget.scratch_bytes += size
         try:
             file = await opened_in_thread(partial(self._open, size))
         except BaseException as error:
-            self._give_back(size)
+            self._give_back(size, tenant)
             if isinstance(error, Problem) and others and size <= self.capacity_bytes:
                 raise out_of_memory("disk", size, error.fields["available_bytes"], retryable=True) from None
             raise
-        file.on_free = partial(self._give_back, size)
+        file.on_free = partial(self._give_back, size, tenant)
         return file
 
-    def _give_back(self, size: int) -> None:
-        self._budget.count(-size)
+    def _give_back(self, size: int, tenant: Tenant | None) -> None:
+        self._budget.count(-size, tenant)
         self._budget.scratch_bytes -= size
 
     def _measure_volume(self) -> int:

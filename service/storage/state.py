@@ -58,10 +58,8 @@ class StateFolder:
             self._catalogue.save(record)
 
     def verify(self, record: Record) -> None:
-        path = self._datasets / record.id
-        if not path.exists() or _digest(path) != record.sha256:
-            log.error("%s does not match its checksum", path)
-            raise Problem("internal", "The dataset's file is damaged. Delete the dataset and upload it again.")
+        detail = "The dataset's file is damaged. Delete the dataset and upload it again."
+        _verify(self._datasets / record.id, record.sha256, detail)
 
     def open(self, id: str) -> int:
         return os.open(self._datasets / id, os.O_RDONLY)
@@ -74,10 +72,15 @@ class StateFolder:
         with full_disk_reported():
             return os.open(self._job_file(id, kind), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
 
-    def sync_job_file(self, descriptor: int) -> None:
+    def commit_job_file(self, id: str, kind: str, descriptor: int) -> str:
+        """Returns its checksum."""
         with full_disk_reported():
             os.fsync(descriptor)
             sync_folder(self._jobs)
+        return _digest(self._job_file(id, kind))
+
+    def verify_job_file(self, id: str, kind: str, sha256: str | None) -> None:
+        _verify(self._job_file(id, kind), sha256, f"The job's {kind} is damaged. Send the job again.")
 
     def link_job_input(self, id: str, dataset_id: str) -> None:
         os.link(self._datasets / dataset_id, self._job_file(id, "input"))
@@ -104,7 +107,9 @@ class StateFolder:
         with self._catalogue_turn:
             try:
                 self._catalogue.remove(kind, id)
-            except Problem:
+            except Problem as problem:
+                if problem.code != "out_of_memory":
+                    raise
                 # On a full disk the catalogue has no room for its journal until the file is gone.
                 file.unlink(missing_ok=True)
                 self._catalogue.remove(kind, id)
@@ -114,6 +119,12 @@ class StateFolder:
         with self._catalogue_turn:
             self._catalogue.close()
         self._lock_file.close()
+
+
+def _verify(path: Path, sha256: str | None, detail: str) -> None:
+    if not path.exists() or _digest(path) != sha256:
+        log.error("%s does not match its checksum", path)
+        raise Problem("internal", detail)
 
 
 def _digest(path: Path) -> str:

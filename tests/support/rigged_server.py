@@ -23,6 +23,9 @@ def fsync(descriptor):
         raise OSError(errno.ENOSPC, "no space")
     if faults.strikes("fsync_kill"):
         os.kill(os.getpid(), signal.SIGKILL)
+    if faults.strikes("fsync_stop"):
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(1)
     real_fsync(descriptor)
 
 
