@@ -37,9 +37,7 @@ class Body:
         self._unread = bytearray()
         self._received = 0
         self._complete = False
-        self._patience = settings.upload_timeout
-        self._waited = 0.0  # since the last progress
-        self._due_bytes = 0
+        self._pace = direct.Pace(settings.upload_timeout)
         self._stall: asyncio.Timeout | None = None
         self._deadline: asyncio.Timeout | None = None
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
@@ -76,14 +74,11 @@ class Body:
 
     def hurry(self, seconds: float) -> None:
         """Shortens the upload's time-out, for a read that is under way too."""
-        cut = self._patience - seconds
-        if cut <= 0:
+        if seconds >= self._pace.timeout:
             return
-        self._patience = seconds
-        if self._link:
-            self._link.timeout = seconds
+        before, self._pace.timeout = self._pace.seconds_left, seconds
         if self._stall and not self._stall.expired() and (due := self._stall.when()) is not None:
-            self._stall.reschedule(due - cut)
+            self._stall.reschedule(due - before + self._pace.seconds_left)
 
     async def peek(self, size: int) -> bytes:
         """The next `size` bytes, or all that are left, without consuming them."""
@@ -148,10 +143,11 @@ class Body:
     def _go_direct(self) -> bytes | None:
         """Takes the socket if that pays and is possible, and returns what the server had buffered."""
         if self._outstanding >= direct.WORTHWHILE_BYTES:
-            self._link = direct.borrow(self._scope, self._patience)
+            self._link = direct.borrow(self._scope, self._pace)
         if self._link is None:
             return None
         buffered = self._link.take_body(self._outstanding)
+        self._pace.note(len(buffered), 0.0)
         self._count(len(buffered), last=len(buffered) == self._outstanding)
         return buffered
 
@@ -162,22 +158,18 @@ class Body:
 
     async def _next_chunk(self) -> bytes:
         assert self._link is None, "a body that has gone direct is only read into leases"
-        if self._received >= self._due_bytes:
-            self._waited = 0.0
-            self._due_bytes = self._received + direct.PROGRESS_BYTES
-        # Only time spent waiting for the caller counts against it.
         started = self._loop.time()
         try:
-            async with asyncio.timeout(self._patience - self._waited) as self._stall:
+            async with asyncio.timeout(self._pace.seconds_left) as self._stall:
                 message = await self._receive()
         except TimeoutError:
             raise Stalled from None
         finally:
             self._stall = None
-        self._waited += self._loop.time() - started
         if message["type"] == "http.disconnect":
             raise ClientGone
         chunk: bytes = message.get("body", b"")
+        self._pace.note(len(chunk), self._loop.time() - started)
         self._count(len(chunk), last=not message.get("more_body"))
         return chunk
 

@@ -24,21 +24,80 @@ from service.holding import Held, in_thread
 
 # Below this, handing over to a thread costs more than it saves.
 WORTHWHILE_BYTES = 256 * KIB
-# A transfer must move this much within each time-out, so a trickle cannot hold memory for ever.
+# A transfer must move this much within each time-out.
 PROGRESS_BYTES = 64 * KIB
+# It must also average this after a grace of one time-out, or a trickle could hold a gigabyte for days.
+LEAST_BYTES_PER_SECOND = 64 * KIB
 
 _EXTENSION = "sortyard.direct"
 _THREADS = 64
 # A blocked thread looks at its time-out at least this often, as it may have been shortened.
 _LONGEST_TICK_SECONDS = 0.25
+_LOOKS_PER_KEEP_ALIVE = 5
 _pool = ThreadPoolExecutor(_THREADS, "transfer")
 
 # Given a socket and the bytes moved so far, moves some more and says how many.
 Move = Callable[[socket.socket, int], int]
 
 
+class Pace:
+    """Whether a caller keeps up. Only time spent waiting for it counts."""
+
+    __slots__ = ("_credit", "_stalled_for", "_unmarked_bytes", "timeout")
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self._credit = timeout
+        self._stalled_for = 0.0
+        self._unmarked_bytes = 0
+
+    @property
+    def seconds_left(self) -> float:
+        return min(self._credit, self.timeout - self._stalled_for)
+
+    def note(self, moved: int, waited: float) -> None:
+        self._credit += moved / LEAST_BYTES_PER_SECOND - waited
+        self._stalled_for += waited
+        self._unmarked_bytes += moved
+        if self._unmarked_bytes >= PROGRESS_BYTES:
+            self._unmarked_bytes, self._stalled_for = 0, 0.0
+
+
 class DirectProtocol(HttpToolsProtocol):
+    """Also drops a connection that goes for the keep-alive time with no request under way.
+
+    uvicorn's own timer starts only after an answer, and any byte stops it for good. This one belongs
+    to the connection, so that a request pays nothing for it.
+    """
+
     unparsed_body = 0  # bytes on the wire that the parser must not see
+    _arrived_bytes = 0  # since the last look
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._look_later(Pace(self.timeout_keep_alive))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._next_look.cancel()
+        super().connection_lost(exc)
+
+    def _look_later(self, pace: Pace) -> None:
+        seconds = self.timeout_keep_alive / _LOOKS_PER_KEEP_ALIVE
+        was_between = self.cycle is None or self.cycle.response_complete
+        self._arrived_bytes = 0
+        self._next_look = self.loop.call_later(seconds, self._look, pace, seconds, self.cycle, was_between)
+
+    def _look(self, pace: Pace, seconds: float, last_cycle: object, was_between: bool) -> None:
+        if was_between and self.cycle is last_cycle:
+            # The rest of a refused body earns time, since many callers send it all before they read. A head does not.
+            is_head = self.cycle is None or self.cycle.scope is not self.scope
+            pace.note(0 if is_head else self._arrived_bytes, seconds)
+        else:
+            pace = Pace(self.timeout_keep_alive)
+        if pace.seconds_left > 0:
+            self._look_later(pace)
+        else:
+            self.transport.abort()
 
     def on_headers_complete(self) -> None:
         if self.scheme == "http":
@@ -46,6 +105,7 @@ class DirectProtocol(HttpToolsProtocol):
         super().on_headers_complete()
 
     def data_received(self, data: bytes) -> None:
+        self._arrived_bytes += len(data)
         if self.unparsed_body:  # the rest of a body whose request was refused
             dropped = min(self.unparsed_body, len(data))
             self.unparsed_body -= dropped
@@ -58,11 +118,11 @@ class Link(Held):
 
     in_use = 0
 
-    def __init__(self, protocol: DirectProtocol, timeout: float) -> None:
+    def __init__(self, protocol: DirectProtocol, pace: Pace) -> None:
         self._socket = socket.socket(fileno=os.dup(protocol.transport.get_extra_info("socket").fileno()))
         self._protocol = protocol
         self._cycle = protocol.cycle
-        self.timeout = timeout
+        self._pace = pace
         Link.in_use += 1
 
     def _free(self) -> None:
@@ -111,16 +171,17 @@ class Link(Held):
         hang_up(self._cycle.scope)
 
     def _pump(self, move: Move, size: int) -> None:
-        done, mark, marked_at = 0, 0, time.monotonic()
+        done, noted_at = 0, time.monotonic()
         with self._blocking():
             while done < size:
+                moved = 0
                 with suppress(BlockingIOError):
                     if not (moved := move(self._socket, done)):
                         raise ConnectionResetError
-                    done += moved
-                if done - mark >= PROGRESS_BYTES:
-                    mark, marked_at = done, time.monotonic()
-                elif done < size and time.monotonic() - marked_at >= self.timeout:
+                now = time.monotonic()
+                self._pace.note(moved, now - noted_at)
+                done, noted_at = done + moved, now
+                if done < size and self._pace.seconds_left <= 0:
                     raise Stalled
 
     @contextmanager
@@ -129,7 +190,7 @@ class Link(Held):
 
         The mode is shared with the event loop's descriptor, which is paused and has nothing to write.
         """
-        seconds = min(self.timeout / 8, _LONGEST_TICK_SECONDS)
+        seconds = min(self._pace.timeout / 8, _LONGEST_TICK_SECONDS)
         tick = struct.pack("ll", *divmod(max(1, int(seconds * 1e6)), 10**6))
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, tick)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, tick)
@@ -152,7 +213,7 @@ def hang_up(scope: Mapping[str, Any]) -> None:
         protocol.transport.abort()
 
 
-def borrow(scope: Mapping[str, Any], timeout: float) -> Link | None:
+def borrow(scope: Mapping[str, Any], pace: Pace) -> Link | None:
     protocol = _protocol_of(scope)
     if protocol is None or Link.in_use >= _THREADS:
         return None
@@ -162,6 +223,6 @@ def borrow(scope: Mapping[str, Any], timeout: float) -> Link | None:
     if protocol.transport.is_closing() or protocol.transport.get_write_buffer_size():
         return None
     try:
-        return Link(protocol, timeout)
+        return Link(protocol, pace)
     except OSError:  # out of descriptors
         return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -56,7 +57,7 @@ def _requested_range(header: str, size: int) -> range | None:
 
 
 class ContentResponse(Response):
-    """Holds its content until the last byte is sent, the caller leaves, or it stops reading."""
+    """Holds its content until the last byte is sent, the caller leaves, or it reads too slowly."""
 
     def __init__(self, content: Content, headers: dict[str, str], timeout: float, part: range | None = None) -> None:
         self._part = range(content.size) if part is None else part
@@ -70,26 +71,33 @@ class ContentResponse(Response):
             try:
                 async with asyncio.timeout(self._timeout) as deadline:
                     await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-                    while stop - start > _CHUNK:
+                    if stop - start > _CHUNK:
                         deadline.reschedule(None)
-                        await asyncio.sleep(0)  # `send` does not yield while the socket keeps up
-                        start += await self._send_directly(scope, start, stop)
+                        start = await self._send_most(scope, send, start, stop)
                         deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
-                        if stop - start > _CHUNK:
-                            chunk = await content.read(start, _CHUNK)
-                            await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                            start += _CHUNK
                     await send({"type": "http.response.body", "body": await content.read(start, stop - start)})
             except TimeoutError:
                 direct.hang_up(scope)
                 raise ClientGone from None
 
-    async def _send_directly(self, scope: Scope, start: int, stop: int) -> int:
-        link = direct.borrow(scope, self._timeout)
-        if link is None:
-            return 0
+    async def _send_most(self, scope: Scope, send: Send, start: int, stop: int) -> int:
+        """All but the last chunk. Returns where that begins."""
+        pace = direct.Pace(self._timeout)
+        while stop - start > _CHUNK:
+            await asyncio.sleep(0)  # `send` does not yield while the socket keeps up
+            if link := direct.borrow(scope, pace):
+                with link:
+                    return await self._send_directly(link, start, stop)
+            chunk = await self._content.read(start, _CHUNK)
+            started = time.monotonic()
+            async with asyncio.timeout(pace.seconds_left):
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            pace.note(_CHUNK, time.monotonic() - started)
+            start += _CHUNK
+        return start
+
+    async def _send_directly(self, link: direct.Link, start: int, stop: int) -> int:
         # The last byte goes from the loop, so the memory is free before the caller can ask again.
         content, last = self._content, stop - 1
-        with link:
-            await link.send(lambda socket, done: content.send_some(socket, start + done, last), last - start, content)
-        return last - start
+        await link.send(lambda socket, done: content.send_some(socket, start + done, last), last - start, content)
+        return last

@@ -1,0 +1,10 @@
+"""`sortyard serve` with limits that a test can wait for. Socket buffers alone earn a minute at the real least rate."""
+
+import sys
+
+from service import direct, server
+
+if __name__ == "__main__":
+    direct.LEAST_BYTES_PER_SECOND = 16 << 20
+    server._KEEP_ALIVE_SECONDS = 1.5
+    sys.exit(server.serve([]))
