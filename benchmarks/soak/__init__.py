@@ -1,0 +1,1 @@
+"""Many callers against a server that is killed again and again, with every answer checked."""
