@@ -54,7 +54,7 @@ class Problem(Exception):
 
 class Stalled(Problem):
     def __init__(self) -> None:
-        super().__init__("upload_timeout", "The upload stalled. Send the whole body without pausing.")
+        super().__init__("upload_timeout", "The upload stalled or was too slow. Send 64 KiB a second or more.")
 
 
 class ClientGone(Exception):

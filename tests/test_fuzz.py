@@ -240,6 +240,6 @@ def test_key_files(tmp_path, rng):
             assert "hunter2" not in str(error) and "swordfish" not in str(error)
             outcomes.add("refused")
         else:
-            assert keys.tenants and all(keys.names)  # never open to all
+            assert keys.tenants and all(keys.tenants)  # never open to all
             outcomes.add("read")
     assert outcomes == {"read", "refused"}

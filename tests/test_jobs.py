@@ -86,7 +86,9 @@ def test_what_is_refused_at_once_leaves_nothing(start, tmp_path):
     problem(server.post("sort", None, ASYNC, path="missing.npy"), 404, "not_found")
     problem(server.post("sort", None, ASYNC, dataset="ds_missing"), 404, "not_found")
     assert problem(server.post("sort", np.tile(X, 2), ASYNC), 507, "out_of_memory")["resource"] == "disk"
-    server.open_request("/v1/sort", 10_000, "Prefer: respond-async", body=bytes(10)).close()
+    with server.open_request("/v1/sort", 10_000, "Prefer: respond-async", body=bytes(10)):
+        wait_for(lambda: job_files(server))
+    wait_for(lambda: not job_files(server))
     server.wait_idle()
     assert server.http.get("/v1/jobs").json() == []
     assert problem(result(server, submit(server, "sort", X)), 507, "out_of_memory")["resource"] == "disk"
