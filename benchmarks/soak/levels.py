@@ -15,6 +15,8 @@ _MIB = 1 << 20
 _SETTLE_SECONDS = 15
 # The worker gives its blocks back about a second after its last job.
 _CARD_SECONDS = 2.5
+# The worker, four helpers for one tenant, and the helper that is kept for the others.
+_MOST_CHILDREN = 6
 
 
 class Level(NamedTuple):
@@ -45,7 +47,7 @@ def read(target: Target, clients: int) -> dict[str, Level]:
         "Server's own memory, MiB": Level(_own_mib(server), may_grow=48),
         "Worker's own memory, MiB": Level(_own_mib(worker), may_grow=128),
         "Warm pages of the arena, MiB": Level(_arena_mib(server), at_most=HOST_BYTES / _MIB),
-        "Child processes": Level(len(server.children(recursive=True)), at_most=5),
+        "Child processes": Level(len(server.children(recursive=True)), at_most=_MOST_CHILDREN),
         "Server's descriptors": Level(server.num_fds(), may_grow=12),
         "Server's threads": Level(server.num_threads(), may_grow=max(clients, 16)),
         "Files of jobs and datasets": Level(len(data), at_most=0),
