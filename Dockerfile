@@ -15,7 +15,7 @@ RUN python3 -m compileall -q -j 0 -x '/(tests?|site-packages|idlelib|tkinter|tur
         "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
     && groupadd --gid 10001 sortyard \
     && useradd --uid 10001 --gid 10001 --no-log-init --home-dir /nonexistent --shell /usr/sbin/nologin sortyard \
-    && install -d -o 10001 -g 10001 /var/cache/sortyard /var/lib/sortyard
+    && install -d -o 10001 -g 10001 /var/cache/sortyard /var/lib/sortyard /srv/sortyard
 COPY --from=build /opt/sortyard /opt/sortyard
 # Importing CuPy fails unless its cache folder exists or can be made.
 ENV PATH=/opt/sortyard/bin:$PATH \
