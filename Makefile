@@ -13,10 +13,11 @@ ifeq ($(PYTHON),)
 $(error Sortyard needs Python 3.11 or newer: name one with PYTHON=...)
 endif
 
+COMMA := ,
 BIN := .venv/bin
 PIP := sh deploy/pinned-pip $(BIN)/python
 STAMP := .venv/.$(CUDA)
-PROJECT := .$(if $(filter cpu,$(CUDA)),,[$(CUDA)])
+PROJECT := .[$(if $(filter cpu,$(CUDA)),,$(CUDA)$(COMMA))cluster]
 
 .PHONY: serve test lint bench wheels clean
 

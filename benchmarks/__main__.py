@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks import crossover, end_to_end, large_files, spilling, startup, tables
 
-_PARTS = ["startup", "end-to-end", "crossover", "card", "quick", "stream", "spill", "files", "tables"]
+_PARTS = ["startup", "end-to-end", "crossover", "card", "quick", "stream", "spill", "files", "tables", "cluster"]
 
 
 def main() -> None:
@@ -28,6 +28,10 @@ def main() -> None:
         spilling.pairs(10**9 * count >> 28)
     if "files" in arguments.only:
         large_files.run(count << 6)
+    if "cluster" in arguments.only:
+        from benchmarks import cluster
+
+        cluster.run(count << 6)
     if {"card", "quick"} & set(arguments.only) and not all(map(find_spec, ["cupy", "torch"])):
         raise SystemExit("the card's parts need a GPU, and CuPy, cuda-cccl and PyTorch installed")
     if "quick" in arguments.only:

@@ -15,6 +15,16 @@ from service.settings import Settings
 from service.storage.scratch import Scratch
 
 
+def _usable(host_total: int, overhead: int) -> int:
+    """Interpreters, libraries and socket buffers live outside the budgets."""
+    return max(host_total * 9 // 10 - overhead, host_total // 4)
+
+
+def worker_host_bytes(host_total: int) -> int:
+    """The default host budget of a cluster's worker, which has Dask besides."""
+    return _usable(host_total, 2 * GIB)
+
+
 class Budgets(NamedTuple):
     device: Device
     device_bytes: int
@@ -24,9 +34,7 @@ class Budgets(NamedTuple):
 
     @classmethod
     def choose(cls, settings: Settings, device: Device, host_total: int, scratch: Scratch) -> Self:
-        # Interpreters, libraries and socket buffers live outside the budgets.
-        overhead = GIB if device.kind == "cuda" else 256 * MIB
-        usable = max(host_total * 9 // 10 - overhead, host_total // 4)
+        usable = _usable(host_total, GIB if device.kind == "cuda" else 256 * MIB)
         device_default = device.memory_bytes
         host_default = usable
         if device.kind == "cpu":

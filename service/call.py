@@ -10,6 +10,7 @@ from service.content import Content
 from service.options import Options
 from service.queue import Place
 from service.sources import RawLayout, Stored
+from service.tables.messages import OfPart
 from service.tenants import Tenant
 
 
@@ -29,6 +30,7 @@ class Call(NamedTuple):
     dataset_id: str | None = None  # for an answer that is stored
     # Told of a file that is about to be published, and of what the outcome will then be.
     before_publishing: Callable[[str, Outcome], Awaitable[None]] | None = None
+    of_part: OfPart | None = None  # on a cluster's worker
 
     @classmethod
     def of(cls, request: Request, options: Options, tenant: Tenant, place: Place | None) -> "Call":

@@ -46,8 +46,8 @@ class OnDisk(Held):
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self._stamp = self._current_stamp()
-        self.size = self._stamp[0]
+        self.stamp = self._current_stamp()
+        self.size = self.stamp[0]
 
     def _free(self) -> None:
         if self.on_free:
@@ -68,7 +68,7 @@ class OnDisk(Held):
     async def read_into(self, position: int, lease: Lease) -> None:
         view = lease.view
         share = max(_BYTES_PER_READER, -(-lease.size // _READERS))
-        reads = (partial(self._fill, view[at : at + share], position + at) for at in range(0, lease.size, share))
+        reads = (partial(self.fill, view[at : at + share], position + at) for at in range(0, lease.size, share))
         await asyncio.gather(*(in_thread(read, self, lease) for read in reads))
         await self.check_unchanged()
 
@@ -82,7 +82,7 @@ class OnDisk(Held):
     async def settle(self, size: int) -> None:
         """For a file that another process has filled with this many bytes."""
         await in_thread(partial(os.ftruncate, self.descriptor, size), self)
-        self._stamp, self.size = await in_thread(self._current_stamp, self), size
+        self.stamp, self.size = await in_thread(self._current_stamp, self), size
 
     async def identity(self) -> str:
         """The same under any name, and after a restart."""
@@ -90,7 +90,7 @@ class OnDisk(Held):
         return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
 
     async def check_unchanged(self) -> None:
-        if await in_thread(self._current_stamp, self) != self._stamp:
+        if await in_thread(self._current_stamp, self) != self.stamp:
             raise _changed()
 
     def write_to(self, descriptor: int, position: int) -> None:
@@ -103,7 +103,7 @@ class OnDisk(Held):
     def send_some(self, link: socket.socket, position: int, stop: int) -> int:
         return os.sendfile(link.fileno(), self.descriptor, position, stop - position)
 
-    def _fill(self, view: memoryview, position: int) -> None:
+    def fill(self, view: memoryview, position: int) -> None:
         while view:
             if not (count := os.preadv(self.descriptor, [view], position)):
                 raise _changed()

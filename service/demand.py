@@ -1,5 +1,6 @@
 """What the budgets need to know of a job, or of one step of a table's job."""
 
+from abc import ABC, abstractmethod
 from typing import Literal
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from gpu.tasks import Sort, Task
 Origin = Literal["memory", "file", "body", "generated"]
 
 
-class Demand:
+class Demand(ABC):
     task: Task
     count: int  # of items or rows
     spill: bool | None  # by default the server's setting
@@ -27,8 +28,8 @@ class Demand:
     answer_can_be_a_file: bool = False
     answer_copies: int = 1  # in the disk budget
 
-    def resized(self, count: int) -> "Demand":
-        raise NotImplementedError
+    @abstractmethod
+    def resized(self, count: int) -> "Demand": ...
 
     def in_memory(self) -> "Demand":
         """The same, once its data and the room for its answer are in memory and must stay there."""

@@ -21,6 +21,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from gpu.memory.units import KIB
 from service.errors import ClientGone, Stalled
 from service.holding import Held, in_thread
+from service.threads import start_all
 
 # Below this, handing over to a thread costs more than it saves.
 WORTHWHILE_BYTES = 256 * KIB
@@ -38,6 +39,10 @@ _pool = ThreadPoolExecutor(_THREADS, "transfer")
 
 # Given a socket and the bytes moved so far, moves some more and says how many.
 Move = Callable[[socket.socket, int], int]
+
+
+def start_threads() -> None:
+    start_all(_pool, _THREADS)
 
 
 class Pace:

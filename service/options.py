@@ -67,6 +67,12 @@ ValueDtype = Annotated[Dtype | None, Field(description="Raw data is all keys, th
 Ttl = Annotated[float | None, Field(gt=0, le=10**10, description="Seconds until the dataset is deleted.")]
 
 
+_NOT_ON_THE_CLUSTER = (
+    *("dataset", "generate", "store", "slice", "within", "offsets", "dtype", "shape", "value_dtype", "types"),
+    *("delimiter", "decimal", "encoding", "header", "skip_rows", "date_format", "escape_formulas"),
+)
+
+
 class Query(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -101,6 +107,7 @@ class _JobOptions(_Layout):
     seed: int | None = Field(None, ge=0, lt=2**64, description="For generate=random. By default 0.")
     slice: Slice | None = Field(None, description="START:STOP:STEP of the result's first axis, as in Python.")
     spill: bool | None = Field(None, description="Run a job that does not fit in pieces. By default SORTYARD_SPILL.")
+    cluster: bool = Field(False, description="Run on the Dask cluster. path and out_path are folders of parts.")
     priority: Priority = Field("normal", description="Its place among the caller's waiting jobs.")
     timeout: float | None = Field(None, gt=0, le=10**9, description="Seconds from the end of the upload to the answer.")
     out_path: str | None = Field(None, description="Write the answer to this file under the data root.")
@@ -140,7 +147,21 @@ class _JobOptions(_Layout):
         for detail, clash in (clashes | self._clashes()).items():
             if clash:
                 raise Problem("invalid_option", detail)
+        if self.cluster:
+            self._check_for_cluster()
         return self
+
+    def _beyond_the_cluster(self) -> dict[str, object]:
+        return {}
+
+    def _check_for_cluster(self) -> None:
+        fields = type(self).model_fields
+        given = {name: getattr(self, name) != fields[name].default for name in _NOT_ON_THE_CLUSTER if name in fields}
+        for what, is_asked in (given | self._beyond_the_cluster()).items():
+            if is_asked:
+                raise Problem("invalid_option", f"The cluster does not support {what}. Leave it out, or use one node.")
+        if self.path is None or self.out_path is None:
+            raise Problem("invalid_option", "cluster=true needs path and out_path, both folders of parts.")
 
 
 class SortOptions(_JobOptions):
@@ -154,6 +175,7 @@ class SortOptions(_JobOptions):
     bits: Bits | None = Field(None, description="LO:HI compares only bits LO to HI-1 of unsigned keys.")
     stable: bool = Field(True, description="false lets equal keys come in any order.")
     algorithm: Literal["auto", "radix", "quick"] = Field("auto", description="quick works in place, and is unstable.")
+    parts: int | None = Field(None, ge=1, le=2**18, description="With cluster=true: how many parts the answer has.")
 
     def _clashes(self) -> dict[str, object]:
         return {
@@ -161,6 +183,15 @@ class SortOptions(_JobOptions):
             <= {1, len(self.by)},
             "within is the column to sort. Leave out by.": self.within is not None and self.by,
             "output=indices returns no columns. Leave out columns.": self.output == "indices" and self.columns,
+            "parts needs cluster=true.": self.parts and not self.cluster,
+        }
+
+    def _beyond_the_cluster(self) -> dict[str, object]:
+        return {
+            f"output={self.output}": self.output != "values",
+            "algorithm=quick": self.algorithm == "quick",
+            "limit with group_by": self.limit is not None and self.group_by,
+            "limit with parts": self.limit is not None and self.parts,
         }
 
 
@@ -175,6 +206,10 @@ class ScanOptions(_JobOptions):
 
     def _clashes(self) -> dict[str, object]:
         return {"within is the column to scan. Leave out column.": self.within is not None and self.column}
+
+    def _beyond_the_cluster(self) -> dict[str, object]:
+        narrows = self.op in ("min", "max") and self.overflow == "wrap" and self.out_dtype
+        return {"group_by in a scan": self.group_by, f"overflow=wrap with op={self.op} and out_dtype": narrows}
 
 
 Options = SortOptions | ScanOptions

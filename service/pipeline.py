@@ -4,19 +4,21 @@ import time
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
 from service.admission import Admitted
 from service.body import Body
 from service.call import Call, Outcome
+from service.cluster.api.job import ClusterJob
 from service.computation import compute
 from service.content import Content, InMemory, OnDisk
 from service.endpoints import Endpoints
 from service.formats import codec, helper
 from service.formats.media import Format
 from service.formats.schema import Schema, array_schema
-from service.options import Options, SortOptions
+from service.options import Options
 from service.queue import Place
 from service.responses import respond
 from service.runtime import Runtime
@@ -63,26 +65,39 @@ class Pipeline:
     def __init__(self, runtime: Runtime, call: Call, held: ExitStack) -> None:
         assert call.place is not None
         self._runtime = runtime
+        self._call = call
         self._options = call.options
         self._place = call.place
         self._held = held
         self._endpoints = Endpoints(runtime, call, held)
         self._clock = _Clock()
 
-    async def compute(self, body: Body | None) -> Answer:
+    async def compute(self, body: Body | None) -> Answer | ClusterJob:
+        if not self._options.cluster:
+            return await self.compute_here(body)
+        job = ClusterJob(self._runtime, self._call, self._held)
+        await job.run(body)
+        self._clock.lap("cluster")
+        return job
+
+    async def compute_here(self, body: Body | None) -> Answer:
         await self._endpoints.check_target()
         job = await (await self._endpoints.intake(body)).admit()
         self._clock.lap("receive")
-        return await (self._run_array(job) if isinstance(job, Admitted) else self._run_table(job))
+        if isinstance(job, Admitted):
+            return await self._run_array(job)
+        return await self._run_table(job._replace(question=replace(job.question, of_part=self._call.of_part)))
 
-    async def deliver(self, answer: Answer) -> Outcome:
+    async def deliver(self, answer: Answer | ClusterJob) -> Outcome:
         self._runtime.metrics.count_stages(self._clock.seconds)
         timings = [f"{stage};dur={spent * 1000:.3f}" for stage, spent in self._clock.seconds.items()]
         headers = {
-            "sortyard-device": self._runtime.budgets.device.kind,
-            "sortyard-algorithm": answer.algorithm or ("radix" if isinstance(self._options, SortOptions) else "scan"),
+            "sortyard-device": answer.device if isinstance(answer, ClusterJob) else self._runtime.budgets.device.kind,
+            "sortyard-algorithm": answer.algorithm,
             "server-timing": ", ".join(timings),
         }
+        if isinstance(answer, ClusterJob):
+            return await answer.publish(headers)
         return await self._endpoints.deliver(answer.content, answer.format, answer.layout, headers)
 
     async def _run_array(self, job: Admitted) -> Answer:

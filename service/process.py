@@ -38,7 +38,7 @@ class Child(asyncio.Protocol):
 
     @classmethod
     async def spawn(
-        cls, module: str, arena_fd: int, kinds: Any, on_message: Callable[[Any], None], **defaults: str
+        cls, module: str, arena_fd: int | None, kinds: Any, on_message: Callable[[Any], None], **defaults: str
     ) -> "Child":
         ours, theirs = socket.socketpair()
         our_files, their_files = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -48,9 +48,10 @@ class Child(asyncio.Protocol):
         with theirs, their_files:
             passed = theirs.fileno(), their_files.fileno()
             command = [sys.executable, "-P", "-m", module, *map(str, passed)]
+            inherited = passed if arena_fd is None else (*passed, arena_fd)
             try:
                 process = subprocess.Popen(  # noqa: ASYNC220  # vfork returns at once; the loop's own spawn forks
-                    command, stdin=subprocess.DEVNULL, pass_fds=(*passed, arena_fd), env=env, process_group=0
+                    command, stdin=subprocess.DEVNULL, pass_fds=inherited, env=env, process_group=0
                 )
             except OSError:
                 ours.close()

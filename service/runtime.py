@@ -12,6 +12,7 @@ from gpu.planning import Device
 from service.arena import Arena
 from service.auth import Keys
 from service.budgets import Budgets
+from service.cluster.api.link import ClusterLink
 from service.errors import Problem
 from service.helpers import HelperPool
 from service.metrics import Metrics
@@ -38,7 +39,7 @@ class Runtime:
     helpers: HelperPool
     supervision: asyncio.Task[None]  # ends only if the first worker fails
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, keeps_state: bool = True) -> None:
         self.settings = settings
         self.keys = Keys(settings)
         self.data_root = DataRoot(settings)
@@ -46,7 +47,7 @@ class Runtime:
         self.disk = DiskBudget(settings.disk_limit)
         self.state: StateFolder | None = None
         try:
-            self.state = StateFolder(settings.state_dir)
+            self.state = StateFolder(settings.state_dir) if keeps_state else None
         except OSError as error:
             log.warning("durable datasets and jobs are off; set SORTYARD_STATE_DIR to a writable folder: %s", error)
         self.datasets = DatasetStore(self.state, self.disk, self.tenants)
@@ -60,6 +61,13 @@ class Runtime:
         self._host = HostMemory()
         self._budgets: Budgets | None = None
         self._jobs: JobRunner | None = None
+        self._cluster = ClusterLink(settings) if settings.cluster else None
+
+    @property
+    def cluster(self) -> ClusterLink:
+        if self._cluster is None:
+            raise Problem("not_ready", "This server has no cluster. Set SORTYARD_CLUSTER, or leave out cluster=true.")
+        return self._cluster
 
     @property
     def jobs(self) -> "JobRunner":
@@ -90,6 +98,8 @@ class Runtime:
         self.helpers = HelperPool(self.arena)
         self.supervision = asyncio.create_task(self.supervisor.run(self.arena.fd))
         tasks = [self.supervision, asyncio.create_task(self._keep_house())]
+        if self._cluster:
+            tasks.append(asyncio.create_task(self._cluster.run()))
         try:
             yield
         finally:

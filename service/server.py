@@ -1,25 +1,26 @@
 """`sortyard serve`: uvicorn, with a drain that keeps the probes answering."""
 
-import argparse
+import asyncio
 import gc
 import logging
 import os
-import resource
 import socket
 import ssl
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 
 import uvicorn
-from pydantic import ValidationError
 from starlette.types import ASGIApp
 
 from gpu.logs import FORMAT_VARIABLE, logging_in_background
-from service.direct import DirectProtocol
+from service.direct import DirectProtocol, start_threads
 from service.errors import StartupError
+from service.flags import parse_settings, raise_file_limit, settings_parser
 from service.runtime import Runtime
 from service.settings import Settings
+from service.threads import start_all
 from service.tls import server_context
 
 log = logging.getLogger("sortyard")
@@ -58,8 +59,11 @@ class _Server(uvicorn.Server):
         return build_app(self._runtime, starts_runtime=False)
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        threads = min(32, (os.cpu_count() or 1) + 4)  # as many as asyncio's own pool could grow to
+        asyncio.get_running_loop().set_default_executor(start_all(ThreadPoolExecutor(threads, "files"), threads))
         async with self._runtime.running():
             await self._runtime.supervisor.spawned()
+            start_threads()
             await super().serve(sockets)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -91,31 +95,11 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _parse_settings(arguments: list[str]) -> Settings:
-    parser = argparse.ArgumentParser(
-        prog="sortyard serve",
-        description="Run the service. Each flag is also a variable: --port is SORTYARD_PORT.",
-        argument_default=argparse.SUPPRESS,
-        allow_abbrev=False,
-    )
-    for name, field in Settings.model_fields.items():
-        flag, is_switch = "--" + name.replace("_", "-"), field.annotation is bool
-        default = f" (default: {field.default})" if isinstance(field.default, str | int) and not is_switch else ""
-        switch = {"nargs": "?", "const": "true"} if is_switch else {}
-        parser.add_argument(flag, help=f"{field.description}{default}", metavar="X", **switch)  # type: ignore[arg-type]
-    try:
-        return Settings(**vars(parser.parse_args(arguments)))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise StartupError(f"SORTYARD_{str(first['loc'][0]).upper()}: {first['msg']}") from None
-
-
 def serve(arguments: list[str]) -> int:
-    # Every connection takes a descriptor, and the usual soft limit is 1,024.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_file_limit()
+    parser = settings_parser("sortyard serve", "Run the service.", Settings.model_fields)
     try:
-        settings = _parse_settings(arguments)
+        settings = parse_settings(vars(parser.parse_args(arguments)))
         tls = server_context(settings)
         os.environ[FORMAT_VARIABLE] = settings.log_format  # for the children, if it came as a flag
         with logging_in_background(settings.log_format):

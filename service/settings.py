@@ -1,6 +1,7 @@
 """Each setting is a `SORTYARD_` variable and a flag of `sortyard serve`."""
 
 import os
+import re
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,6 +16,21 @@ _DEFAULT_PORT = 8000
 
 def _user_folder(variable: str, fallback: str) -> Path:
     return Path(os.environ.get(variable) or os.path.expanduser(fallback)) / "sortyard"
+
+
+def scheduler_address(text: str) -> str:
+    match = re.fullmatch(r"(tcp://|tls://)?(\[[\da-fA-F:.]+\]|[\w.-]+):(\d{1,5})/?", text, re.ASCII)
+    if not match or not 0 < int(match[3]) < 2**16:
+        raise ValueError("use tls://HOST:PORT or tcp://HOST:PORT")
+    return f"{match[1] or 'tcp://'}{match[2]}:{match[3]}"
+
+
+def _cluster(text: str) -> str:
+    if not text.startswith("local:"):
+        return scheduler_address(text)
+    if not re.fullmatch(r"local:[1-9][0-9]{0,2}", text):
+        raise ValueError("use local:N, for 1 to 999 workers")
+    return text
 
 
 class Settings(BaseSettings):
@@ -44,6 +60,9 @@ class Settings(BaseSettings):
         description="folder for durable datasets, jobs and scratch files",
     )
     data_root: Path | None = Field(None, description="folder open to path and out_path")
+    cluster: Annotated[str, AfterValidator(_cluster)] | None = Field(
+        None, description="a Dask scheduler's address, or local:N to start N workers here"
+    )
     api_keys: SecretStr | None = Field(None, description="name:secret,...")
     api_keys_file: Path | None = Field(None, description="file of name:secret entries")
     tenant_queue_size: PositiveInt | None = Field(None, description="places in the queue for each key")

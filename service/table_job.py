@@ -42,8 +42,10 @@ class TableJob:
         self._own_bytes = request.data.size if isinstance(request.data, InMemory) else 0
         self._memory = TableMemory(runtime, self._spills, self._own_bytes)
         self._demand: TableDemand | None = None
-        self._only_plans = False
-        self.algorithm = ""
+        self._only_plans = self._only_surveys = False
+        self._surveyed: m.Surveyed | None = None
+        # Until a task of that kind has run. A table with no rows may have none.
+        self.algorithm = "radix" if isinstance(request.question.job, m.Ordering) else "scan"
         self.seconds: dict[str, float] = {}
 
     async def plan(self) -> TableDemand:
@@ -52,6 +54,13 @@ class TableJob:
             await self._converse(None)
         assert self._demand is not None
         return self._demand
+
+    async def survey(self) -> m.Surveyed:
+        self._only_surveys = True
+        with self._memory:
+            await self._converse(None)
+        assert self._surveyed is not None
+        return self._surveyed
 
     async def run(self, file: OnDisk | None) -> TableAnswer:
         """The answer goes to `file`, if there is one."""
@@ -71,7 +80,7 @@ class TableJob:
         offset = data.offset if isinstance(data, InMemory) else None
         formats, budget = (request.format, request.answer_format), self._runtime.arena.limit
         message: helper.Request = m.TableJob(
-            request.question, request.text, *formats, offset, data.size, bool(file), budget
+            request.question, request.text, *formats, offset, data.size, bool(file), budget, self._only_surveys
         )
         files = [place.descriptor for place in (data, file) if isinstance(place, OnDisk)]
         priority = self._place.priority if self._place else "normal"
@@ -91,6 +100,9 @@ class TableJob:
 
     async def _serve(self, ask: m.Ask) -> tuple[helper.Request, list[int]]:
         memory = self._memory
+        if isinstance(ask, m.Surveyed):
+            self._surveyed = ask
+            return m.Stop(), []
         if isinstance(ask, m.Expect):
             return self._expect(ask), []
         if isinstance(ask, m.Reserve):

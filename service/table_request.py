@@ -47,7 +47,7 @@ def question_of(options: Options) -> Question:
     if isinstance(options, SortOptions) and options.output == "both":
         raise Problem("invalid_option", "output=both is for arrays. Ask for values or indices.")
     job = _same_fields(Ordering, options) if isinstance(options, SortOptions) else _same_fields(Scanning, options)
-    return _same_fields(Question, options, job=job)
+    return _same_fields(Question, options, job=job, of_part=None)
 
 
 def text_options(options: Options) -> TextOptions:

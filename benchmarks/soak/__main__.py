@@ -82,7 +82,7 @@ class Soak:
                     if dataset["id"] in self._shared.deleted:
                         self._ledger.fault(Fault.LEFT, str(dataset))
                     http.delete(f"/v1/datasets/{dataset['id']}").raise_for_status()
-        return levels.read(self._target, len(self._clients))
+        return levels.read(self._target)
 
 
 def main() -> int:

@@ -25,8 +25,8 @@ class Level(NamedTuple):
     at_most: float | None = None
 
 
-def read(target: Target, clients: int) -> dict[str, Level]:
-    """Pools of threads and helpers, and allocators, grow with the busiest moment so far: hence the allowances."""
+def read(target: Target) -> dict[str, Level]:
+    """The pool of helpers, and allocators, grow with the busiest moment so far: hence the allowances."""
     target.wait_ready()
     deadline = time.monotonic() + _SETTLE_SECONDS
     while True:
@@ -49,7 +49,7 @@ def read(target: Target, clients: int) -> dict[str, Level]:
         "Warm pages of the arena, MiB": Level(_arena_mib(server), at_most=HOST_BYTES / _MIB),
         "Child processes": Level(len(server.children(recursive=True)), at_most=_MOST_CHILDREN),
         "Server's descriptors": Level(server.num_fds(), may_grow=12),
-        "Server's threads": Level(server.num_threads(), may_grow=max(clients, 16)),
+        "Server's threads": Level(server.num_threads(), may_grow=0),
         "Files of jobs and datasets": Level(len(data), at_most=0),
         "State folder, MiB": Level(sum(files.values()) / _MIB, may_grow=8),
     }

@@ -80,6 +80,7 @@ class JobOptions(TypedDict, total=False):
     seed: int
     slice: str | builtins.slice
     spill: bool
+    cluster: bool
     priority: Literal["high", "normal", "low"]
     timeout: float
     out_path: str
@@ -114,6 +115,7 @@ class OrderOptions(JobOptions, total=False):
 
 class SortOptions(OrderOptions, total=False):
     output: Literal["values", "indices", "both"]
+    parts: int
 
 
 class ScanOptions(JobOptions, total=False):

@@ -13,6 +13,8 @@ from itertools import count
 
 from gpu.logs import current_request
 from service.call import Call, Outcome
+from service.cluster.api.folders import MANIFEST
+from service.cluster.api.link import JOBS_AT_ONCE
 from service.errors import Problem, timed_out
 from service.holding import opened_in_thread
 from service.jobs.job import Job
@@ -43,6 +45,7 @@ class JobRunner:
     def __init__(self, runtime: Runtime, store: JobStore) -> None:
         self._runtime = runtime
         self._turns = Turns(_AT_ONCE)
+        self._cluster_turns = Turns(JOBS_AT_ONCE)  # they run long, and use none of this server's memory
         self._suspects = asyncio.Lock()
         self.store = store
         self.admitting = asyncio.Lock()
@@ -201,6 +204,7 @@ class JobRunner:
             if job.options.store:
                 return dataset_outcome(runtime.datasets.find(record.owner, job.dataset_id).describe(), record.root_path)
             if path is not None and record.published_file:
+                path = f"{path}/{MANIFEST}" if job.options.cluster else path
                 with await opened_in_thread(partial(runtime.data_root.open, path)) as file:
                     return small_outcome(job) if await file.identity() == record.published_file else None
         return None
@@ -208,10 +212,8 @@ class JobRunner:
     @asynccontextmanager
     async def _turn(self, job: Job, place: Place, is_suspect: bool) -> AsyncIterator[None]:
         runtime, since = self._runtime, time.monotonic() - (time.time() - job.record.created_at)
-        async with (
-            self._suspects if is_suspect else nullcontext(),
-            self._turns.take(job.record.owner, place.priority, since),
-        ):
+        turns = self._cluster_turns if job.options.cluster else self._turns
+        async with self._suspects if is_suspect else nullcontext(), turns.take(job.record.owner, place.priority, since):
             if runtime.draining:
                 await asyncio.Future()  # until it is stopped, to run after the restart
             runtime.open_requests += 1  # so that a drain waits for it

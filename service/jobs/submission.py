@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 from starlette.requests import Request
 
 from service.body import Body, headers_of
+from service.cluster.api.job import inspect
 from service.content import OnDisk
 from service.endpoints import raw_layout
 from service.errors import Problem
@@ -93,6 +94,10 @@ class Submission:
 
     async def _save_input(self, body: Body) -> None:
         runtime, options, record, files = self._runtime, self._options, self._record, self._store.files
+        if options.cluster:
+            await body.check_empty("path")
+            await inspect(runtime, options, record.accept)
+            return await runtime.cluster.check()
         if options.out_path is not None:
             await asyncio.to_thread(runtime.data_root.check_target, options.out_path, options.overwrite)
         if options.path is not None:

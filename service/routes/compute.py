@@ -69,6 +69,8 @@ def _job(runtime: Runtime, request: Request, route: str, options: Options) -> Aw
 
 
 async def _plan(runtime: Runtime, request: Request, options: Options) -> Plan:
+    if options.cluster:
+        raise Problem("invalid_option", "There are no plans for the cluster. Leave out cluster, and plan one part.")
     budgets = runtime.budgets
     with Body(request, runtime.settings) as body, ExitStack() as held:
         endpoints = Endpoints(runtime, Call.of(request, options, runtime.tenants[request.scope["owner"]], None), held)

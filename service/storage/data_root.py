@@ -23,7 +23,7 @@ class DataRoot:
         self._servers_own = [path.resolve() for path in own if path]
 
     def open(self, path: str) -> OnDisk:
-        with self._folder_of(path) as (folder, name):
+        with self.folder_of(path) as (folder, name):
             # Without O_NONBLOCK, opening a named pipe waits for a writer.
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -33,7 +33,7 @@ class DataRoot:
 
     def check_target(self, path: str, overwrite: bool) -> None:
         """Refuses before the job what `publish` would refuse after it."""
-        with self._folder_of(path) as (folder, name), suppress(FileNotFoundError):
+        with self.folder_of(path) as (folder, name), suppress(FileNotFoundError):
             if not os.access(".", os.W_OK, dir_fd=folder):
                 raise PermissionError(errno.EACCES, "its folder is not writable")
             if not stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
@@ -43,12 +43,12 @@ class DataRoot:
 
     def draft(self, path: str, size: int) -> "Draft":
         """Room beside `path` for a file that nobody sees until it is published."""
-        with self._folder_of(path) as (folder, _), full_disk_reported(size):
+        with self.folder_of(path) as (folder, _), full_disk_reported(size):
             return Draft(folder, size)
 
     def publish(self, path: str, draft: "Draft", overwrite: bool) -> None:
         """The file appears whole or not at all."""
-        with self._folder_of(path) as (folder, name), full_disk_reported(draft.size):
+        with self.folder_of(path) as (folder, name), full_disk_reported(draft.size):
             try:
                 draft.finish()
                 if overwrite:
@@ -61,16 +61,22 @@ class DataRoot:
                 draft.unlink()
             os.fsync(folder)
 
-    @contextmanager
-    def _folder_of(self, path: str) -> Iterator[tuple[int, str]]:
-        """Links are resolved first, and the walk follows none, so one swapped in meanwhile leads nowhere."""
+    def relative(self, path: str) -> Path:
+        """From the root, with no links on the way."""
         if self._root is None:
             raise Problem("forbidden", "This server has no SORTYARD_DATA_ROOT. Send the data in the body.")
         with _explained(path):
             real = Path(os.path.realpath(self._root / path))
-            if not real.is_relative_to(self._root) or any(map(real.is_relative_to, self._servers_own)):
-                raise Problem("forbidden", f"{quote(path)} is outside the data root. Name a file inside it.")
-            *steps, name = real.relative_to(self._root).parts or (".",)
+        if not real.is_relative_to(self._root) or any(map(real.is_relative_to, self._servers_own)):
+            raise Problem("forbidden", f"{quote(path)} is outside the data root. Name a file inside it.")
+        return real.relative_to(self._root)
+
+    @contextmanager
+    def folder_of(self, path: str) -> Iterator[tuple[int, str]]:
+        """Links are resolved first, and the walk follows none, so one swapped in meanwhile leads nowhere."""
+        *steps, name = self.relative(path).parts or (".",)
+        assert self._root is not None
+        with _explained(path):
             folder = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 for step in steps:

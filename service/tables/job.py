@@ -4,15 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
+from service.errors import Problem
 from service.formats.media import Format
 from service.tables import columns, layouts
 from service.tables import messages as m
 from service.tables.context import Context
 from service.tables.estimate import estimate
 from service.tables.formats import registry
+from service.tables.formats.interface import Reader
 from service.tables.formats.metadata import without_order_claims
 from service.tables.formats.numpy_writer import raw_dtype
+from service.tables.formats.parquet_writer import write_row_groups
 from service.tables.gather import Answer, Part
 from service.tables.keys import make_key
 from service.tables.lists import Lists
@@ -32,6 +36,8 @@ def run_job(
     answer_format = job.answer_format or format
     registry.check_text_options(job.text, format, answer_format)
     reader = registry.READERS[format](data, format, job.text, context.heap)
+    if job.only_surveys:
+        context.ask(_surveyed(reader, job.question))
     roles = columns.roles(job.question, reader.schema)
     context.ask(estimate(reader, roles, job.question, (format, answer_format), job.budget))
 
@@ -48,7 +54,9 @@ def run_job(
     expected = answer.size(decoded=answer_format not in ("arrow", "arrows", "parquet")) * 33 // 32 + _ANSWER_MARGIN
     sink = RegionSink(context, pool, expected) if file is None else FileSink(context, pool, expected, file)
     try:
-        if keeps_cells:
+        if answer_format == "parquet" and (of_part := job.question.of_part) and of_part.codec:
+            write_row_groups(answer, sink, of_part.codec)
+        elif keeps_cells:
             reader.write_back(answer, answer_format, sink)
         else:
             registry.WRITERS[answer_format](answer, answer_format, job.text, sink)
@@ -57,6 +65,18 @@ def run_job(
         sink.abandon()
     region = sink.region.number if isinstance(sink, RegionSink) else None
     return m.Answered(answer_format, region, sink.tell(), rows, raw_dtype(schema) if answer_format == "raw" else None)
+
+
+def _surveyed(reader: Reader, question: m.Question) -> m.Surveyed:
+    """A table with no rows may lack the columns."""
+    try:
+        needed = columns.roles(question, reader.schema).needed
+    except Problem:
+        if reader.rows:
+            raise
+        needed = list(range(len(reader.schema)))
+    schema = pa.schema([reader.schema.field(at) for at in needed])
+    return m.Surveyed(reader.rows, reader.cell_bytes(needed), schema.serialize().to_pybytes(), reader.codec)
 
 
 def _outcome(table: Table, roles: columns.Roles, question: m.Question) -> Outcome:
@@ -88,8 +108,10 @@ def _scans(table: Table, roles: columns.Roles, question: m.Question, job: m.Scan
     scanner = Scanner(table.context, job, table.rows)
     scanner.group_by([make_key(table.context, table.field(at).name, table.groups(at)) for at in roles.groups])
     parts = []
-    for at in roles.computed:
+    for place, at in enumerate(roles.computed):
         name = table.field(at).name
+        if question.of_part:
+            scanner.job = replace(job, initial=question.of_part.initials[place])
         if question.within is None:
             totals = pa.chunked_array([scan_column(scanner, name, table.values(at))])
         else:

@@ -32,6 +32,13 @@ class Scanning(Struct, frozen=True, tag=True):
     overflow: str
 
 
+class OfPart(Struct, frozen=True):
+    """What one part of a cluster's answer takes from the rest of the job."""
+
+    codec: str | None  # of the input, if that was Parquet
+    initials: tuple[str | None, ...] = ()  # for each column of a scan
+
+
 class Question(Struct, frozen=True):
     """A request's options, under their own names."""
 
@@ -40,6 +47,7 @@ class Question(Struct, frozen=True):
     columns: tuple[str, ...] = ()
     within: str | None = None
     slice: tuple[int | None, int | None, int | None] | None = None
+    of_part: OfPart | None = None
 
 
 class Message(Struct, tag=True):
@@ -57,6 +65,7 @@ class TableJob(Message):
     size: int
     writes_file: bool
     budget: int
+    only_surveys: bool = False
 
 
 class Granted(Message):
@@ -66,7 +75,7 @@ class Granted(Message):
 
 
 class Stop(Message):
-    """To `Expect`, when only a plan was wanted."""
+    """To `Surveyed`; and to `Expect`, when only a plan was wanted."""
 
 
 class Expect(Message):
@@ -77,6 +86,15 @@ class Expect(Message):
     region_bytes: int
     heap_bytes: int
     cell_bytes: int  # the part of the regions that it is sure to need
+
+
+class Surveyed(Message):
+    """The columns that the question needs, from the data's own description of itself."""
+
+    rows: int
+    cell_bytes: int
+    schema: bytes
+    codec: str | None
 
 
 class Allow(Message):
@@ -113,4 +131,4 @@ class Answered(Message):
     raw_dtype: str | None
 
 
-Ask = Expect | Allow | Reserve | Shrink | Compute
+Ask = Surveyed | Expect | Allow | Reserve | Shrink | Compute

@@ -39,6 +39,7 @@ _DESTINATION = _KEEPING | {
     "out_path": "write this file under the server's data root",
     "overwrite": "let --out-path replace a file",
     "store": "keep the answer as a dataset",
+    "cluster": "run on the server's Dask cluster; --path and --out-path are folders of parts",
 }
 _OWN = {
     "sort": {
@@ -51,6 +52,7 @@ _OWN = {
         "bits": "LO:HI compares only those bits of unsigned keys",
         "stable": "false lets equal keys come in any order",
         "algorithm": "auto, radix or quick",
+        "parts": "with --cluster: how many parts the answer has",
         "value_dtype": "raw input is all keys, then all values of this type",
     },
     "scan": {
@@ -63,7 +65,7 @@ _OWN = {
         "overflow": "error or wrap",
     },
 }
-_SWITCHES = ("exclusive", "reverse", "overwrite", "store", "escape_formulas")
+_SWITCHES = ("exclusive", "reverse", "overwrite", "store", "cluster", "escape_formulas")
 _EXIT_CODES = (
     "exit codes: 0 done, 1 server fault, 2 bad input, 3 out of memory (507), 4 server unavailable or key refused"
 )
@@ -139,6 +141,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("serve", help="run the service")
+    commands.add_parser("worker", help="run one worker of a Dask cluster")
     for name, summary in (("sort", "sort a file"), ("scan", "the running sum, product, minimum or maximum of a file")):
         job = _command(commands, name, summary, _OWN[name] | _JOB | _DESTINATION)
         job.add_argument(

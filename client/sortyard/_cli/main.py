@@ -29,6 +29,8 @@ def run(words: list[str]) -> int:
     try:
         if words[:1] == ["serve"]:
             raise UsageError("only the client is installed here: install the whole of Sortyard to serve")
+        if words[:1] == ["worker"]:
+            raise UsageError("a worker needs the whole of Sortyard, and Dask: install sortyard[cluster]")
         arguments = parse(words)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch datasets are deleted
         if arguments.command == "doctor":

@@ -34,7 +34,7 @@ def server_is_installed() -> bool:
 
 
 @contextmanager
-def private_server(keeps_state: bool) -> Iterator[PrivateServer]:
+def private_server(keeps_state: bool, needs_cluster: bool = False) -> Iterator[PrivateServer]:
     """Unless it `keeps_state`, it stays out of the state folder, which a real server may be using."""
     if not server_is_installed() or sys.platform != "linux":
         raise Unavailable("Give --url or set SORTYARD_URL: the server is not installed here.")
@@ -44,6 +44,7 @@ def private_server(keeps_state: bool) -> Iterator[PrivateServer]:
         env = os.environ | {"SORTYARD_API_KEYS": f"anonymous:{secret}", "SORTYARD_API_KEYS_FILE": ""}
         env |= {"SORTYARD_DRAIN_TIMEOUT": "0"} | ({} if keeps_state else {"SORTYARD_STATE_DIR": folder})
         env |= {f"SORTYARD_TLS_{name}_FILE": "" for name in ("CERT", "KEY", "CLIENT_CA")}
+        env |= {} if needs_cluster else {"SORTYARD_CLUSTER": ""}
         env["SORTYARD_LOG_FORMAT"] = "text"  # it is read below
         command = [sys.executable, "-P", "-m", "sortyard", "serve", "--host", "127.0.0.1", "--port", "0"]
         prctl = ctypes.CDLL(None).prctl

@@ -64,6 +64,7 @@ class Reader(ABC):
     is_view = False  # its cells lie in the data
     marks_cells = False  # its fields' metadata is only for `write_back`
     own_formats: tuple[str, ...] = ()  # those that `write_back` writes
+    codec: str | None = None  # Parquet's commonest
 
     @abstractmethod
     def __init__(self, data: pa.Buffer, format: str, options: TextOptions, heap: Heap) -> None: ...

@@ -44,6 +44,8 @@ class ParquetReader(Reader):
                 reader = pf.open_reader(data)
                 self._metadata = int96.as_bytes(footer) if pf.INT96 in footer_types else reader.metadata
             self.rows = sum(group.rows for group in self._groups)
+            codecs = Counter(pf.CODECS.get(chunk.codec, "snappy") for group in self._groups for chunk in group.chunks)
+            self.codec = codecs.most_common(1)[0][0] if codecs else None
             schema = reader.schema_arrow
             check_names(schema)
             metadata = (schema.metadata or {}) | (reader.metadata.metadata or {})
@@ -75,8 +77,7 @@ class ParquetReader(Reader):
                 yield from pa.Table.from_arrays([by_column[at] for at in columns], schema=schema).to_batches()
 
     def write_back(self, result: Result, format: str, sink: Sink) -> None:
-        codecs = Counter(pf.CODECS.get(chunk.codec, "snappy") for group in self._groups for chunk in group.chunks)
-        write_row_groups(result, sink, codecs.most_common(1)[0][0] if codecs else "snappy")
+        write_row_groups(result, sink, self.codec or "snappy")
 
     def _find_leaves(self, stored: pa.Schema) -> None:
         for column, field in enumerate(self.schema):

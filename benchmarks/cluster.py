@@ -1,0 +1,142 @@
+"""Four workers on one card, beside Dask DataFrame on all cores. Needs three times the data's size in disk space."""
+
+import multiprocessing
+import os
+import shutil
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import sortyard
+from benchmarks.large_data import scrambled
+from benchmarks.report import check, heading, row
+from benchmarks.server import serving
+
+_GIB = 1 << 30
+_WORKERS, _DEVICE_BYTES = 4, 2 * _GIB
+_PARTS, _ROW_BYTES = 64, 16
+_CORES = len(os.sched_getaffinity(0))
+
+
+def write_input(folder: Path, rows: int) -> None:
+    """Random uint64 keys, and their positions. They are not compressed, so the files are as large as the data."""
+
+    def write(number: int) -> None:
+        positions = np.arange(rows * number // _PARTS, rows * (number + 1) // _PARTS)
+        table = pa.table({"key": scrambled(positions), "position": positions})
+        pq.write_table(table, folder / f"part-{number:02}.parquet", compression="none", use_dictionary=False)
+
+    folder.mkdir()
+    with ThreadPoolExecutor(_CORES) as pool:
+        list(pool.map(write, range(_PARTS)))
+    os.sync()
+
+
+def check_output(folder: Path, rows: int) -> list[int]:
+    """Keys that rise and belong to positions in range are all there are. Returns the rows of each part."""
+
+    def ends(path: Path) -> list[tuple[int, int, int]]:
+        found = []
+        for batch in pq.ParquetFile(path).iter_batches(1 << 17, use_threads=False):
+            keys, positions = (batch[name].to_numpy() for name in ("key", "position"))
+            check(0 <= positions.min() <= positions.max() < rows, f"the positions in {path.name}")
+            check((keys[1:] > keys[:-1]).all() and (keys == scrambled(positions)).all(), f"the keys in {path.name}")
+            found.append((int(keys[0]), int(keys[-1]), keys.size))
+        return found
+
+    with ThreadPoolExecutor(_CORES) as pool:
+        parts = list(pool.map(ends, sorted(folder.glob("*.parquet"))))
+    batches = [batch for part in parts for batch in part]
+    check(all(one[1] < other[0] for one, other in pairwise(batches)), "the parts' order")
+    check(sum(batch[2] for batch in batches) == rows, "the number of rows")
+    return [sum(batch[2] for batch in part) for part in parts]
+
+
+def _with_dask(root: Path) -> tuple[float, float]:
+    """Seconds until it returns, and until its files are on disk. Starting the cluster is not timed."""
+    import dask.dataframe as dd
+    from distributed import Client, LocalCluster
+
+    shape = {"n_workers": _CORES, "threads_per_worker": 1, "local_directory": str(root / "scratch")}
+    with (
+        LocalCluster(host="127.0.0.1", dashboard_address="127.0.0.1:0", **shape) as cluster,
+        Client(cluster) as client,
+    ):
+        client.run(lambda: dd.__name__)  # its imports
+        started = time.perf_counter()
+        ordered = dd.read_parquet(root / "in").sort_values("key")
+        settings = {"compression": None, "use_dictionary": False, "write_index": False}
+        ordered.to_parquet(root / "out", name_function=lambda number: f"part-{number:05}.parquet", **settings)
+        returned = time.perf_counter() - started
+        for path in (root / "out").iterdir():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        return returned, time.perf_counter() - started
+
+
+def _timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def _clear(*folders: Path) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+    os.sync()
+
+
+def _disk_seconds(root: Path, size: int) -> float:
+    """To write and sync as much from all cores, in the way that a part is written."""
+    chunk = np.random.default_rng(0).bytes(8 << 20)
+
+    def write(number: int) -> None:
+        with (root / "out" / str(number)).open("wb", buffering=0) as file:
+            for start in range(0, size // _PARTS, len(chunk)):
+                file.write(chunk)
+                os.posix_fadvise(file.fileno(), start, len(chunk), os.POSIX_FADV_DONTNEED)
+            os.fsync(file.fileno())
+
+    (root / "out").mkdir()
+    with ThreadPoolExecutor(_CORES) as pool:
+        seconds = _timed(lambda: list(pool.map(write, range(_PARTS))))
+    _clear(root / "out")
+    return seconds
+
+
+def _with_sortyard(root: Path, rows: int) -> float:
+    flags = ["--cluster", f"local:{_WORKERS}", "--device-memory-limit", str(_DEVICE_BYTES), "--data-root", str(root)]
+    (root / "tiny").mkdir()
+    np.save(root / "tiny" / "part.npy", np.arange(9))
+    with serving(*flags) as url, sortyard.Client(url) as client:
+        client.sort(path="tiny", out_path="tiny", overwrite=True, cluster=True)  # waits for the workers
+        for title in ("first job", "second job"):
+            seconds = _timed(lambda: client.sort(path="in", out_path="out", by="key", cluster=True))
+            sizes = check_output(root / "out", rows)
+            balance = f"{len(sizes)}, the largest {max(sizes) * len(sizes) / rows:.2f}x the mean"
+            row([f"Sortyard, {title}", f"{seconds:.1f}", "", balance])
+            _clear(root / "out")
+    return seconds
+
+
+def run(size: int) -> None:
+    rows = size // _ROW_BYTES
+    heading(f"{size / _GIB:g} GiB in {_PARTS} Parquet parts", "", "seconds", "over Sortyard's second job", "parts")
+    with TemporaryDirectory() as folder:
+        write_input((root := Path(folder)) / "in", rows)
+        ours = _with_sortyard(root, rows)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            times = pool.submit(_with_dask, root).result()
+        parts = len(check_output(root / "out", rows))
+        for title, seconds in zip(("until it returns", "with its files synced"), times, strict=True):
+            row([f"Dask DataFrame, {title}", f"{seconds:.1f}", f"{seconds / ours:.2f}x", str(parts)])
+        _clear(root / "out", root / "scratch")
+        seconds = _disk_seconds(root, size)
+        row(["only writing and syncing as many bytes", f"{seconds:.1f}", f"{seconds / ours:.2f}x", ""])

@@ -1,0 +1,102 @@
+"""The server's way to its cluster. Dask's client lives in driver processes, and a job is cancelled by ending one."""
+
+import asyncio
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+from service.cluster import messages as m
+from service.cluster.api.local import LocalCluster
+from service.errors import Problem, StartupError, out_of_memory
+from service.process import Child
+from service.settings import Settings
+from service.turns import Turns
+
+DRIVER_MODULE = "service.cluster.driver.main"
+
+# Each job uses every worker, so more at once would only crowd the workers' memory.
+JOBS_AT_ONCE = 2
+
+
+class _Driver:
+    child: Child
+    _reply: asyncio.Future[m.Done | m.Refused]
+    _advance: Callable[[float], None] | None = None
+
+    async def start(self) -> "_Driver":
+        self.child = await Child.spawn(DRIVER_MODULE, None, m.FromDriver, self._receive)
+        return self
+
+    async def ask(self, request: m.ToDriver, advance: Callable[[float], None] | None) -> m.Done | m.Refused:
+        self._reply = asyncio.get_running_loop().create_future()
+        reply = self._reply
+        self._advance = advance
+        self.child.send(request)
+        ends: list[asyncio.Future[Any]] = [reply, self.child.exited]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        if reply.done():
+            return reply.result()
+        if self.child.killed_for_memory:
+            raise out_of_memory("host", None, None, retryable=True)
+        raise Problem("internal", f"The process that leads the job died: {self.child.exited.result()}. Try again.")
+
+    def _receive(self, message: m.FromDriver) -> None:
+        if not isinstance(message, m.Progress):
+            if not self._reply.done():
+                self._reply.set_result(message)
+        elif self._advance:
+            self._advance(message.share)
+
+
+class ClusterLink:
+    def __init__(self, settings: Settings) -> None:
+        assert settings.cluster is not None
+        if not find_spec("distributed"):
+            raise StartupError("SORTYARD_CLUSTER needs Dask: install sortyard[cluster]")
+        self._address = settings.cluster
+        kind, _, count = settings.cluster.partition(":")
+        self._local = LocalCluster(settings, int(count)) if kind == "local" else None
+        self._idle: _Driver | None = None
+        self._probing = asyncio.Lock()
+        self.turns = Turns(JOBS_AT_ONCE)
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        try:
+            self._keep(await _Driver().start())
+            await (self._local.run() if self._local else asyncio.Future())
+        finally:
+            if self._idle:
+                self._idle.child.kill()
+                await asyncio.wait([self._idle.child.exited])
+
+    async def address(self) -> str:
+        return await self._local.address() if self._local else self._address
+
+    async def check(self) -> None:
+        """Raises the 503 that a job would get."""
+        async with self._probing:
+            await self.ask(m.Probe(await self.address()))
+
+    async def ask(self, request: m.ToDriver, advance: Callable[[float], None] | None = None) -> m.Done:
+        driver, self._idle = self._idle, None
+        if driver is None or driver.child.ending:
+            driver = await _Driver().start()
+        try:
+            reply = await driver.ask(request, advance)
+        except BaseException:
+            driver.child.kill()  # the scheduler drops the tasks of a client that is gone
+            raise
+        if isinstance(reply, m.Refused) and reply.code == "not_ready" and isinstance(request, m.Job):
+            driver.child.kill()  # it may still be waiting for what was lost
+        else:
+            self._keep(driver)
+        if isinstance(reply, m.Refused):
+            raise Problem(reply.code, reply.detail, **reply.fields)
+        return reply
+
+    def _keep(self, driver: _Driver) -> None:
+        """One is kept, since importing Dask takes a second."""
+        if self._idle:
+            self._idle.child.kill()
+        self._idle = driver

@@ -1,0 +1,82 @@
+"""The driver process. A job runs on a thread, so that this one notices the loss of the server or the cluster."""
+
+import logging
+import os
+import pickle
+import threading
+from contextlib import closing, suppress
+
+from gpu.channel import ParentChannel
+from gpu.child import become_child
+from service.cluster import dask_setup
+from service.cluster import messages as m
+from service.cluster.driver.carried_scan import scan
+from service.cluster.driver.sample_sort import sort
+from service.cluster.driver.session import Session
+from service.errors import Problem
+from service.options import SortOptions
+
+log = logging.getLogger("sortyard.cluster")
+
+_CHECK_SECONDS = 1.0
+
+
+class _Driver:
+    def __init__(self, channel: ParentChannel[m.ToDriver]) -> None:
+        self._channel = channel
+        self._session: Session | None = None  # while a job runs
+
+    def serve(self) -> None:
+        while True:
+            for request in self._channel.receive_all(_CHECK_SECONDS):
+                threading.Thread(target=self._answer, args=[request], daemon=True).start()
+            if session := self._session:
+                try:
+                    session.check()
+                except Problem as problem:
+                    if session is self._session:
+                        return self._channel.send(_refusal(problem))
+
+    def _answer(self, request: m.ToDriver) -> None:
+        reply: m.FromDriver
+        try:
+            reply = self._lead(request)
+        except Problem as problem:
+            reply = _refusal(problem)
+        except Exception:
+            log.exception("a cluster's job failed")
+            reply = m.Refused("internal", "The cluster hit a fault of its own. See the server's log.", {})
+        with suppress(ConnectionError):
+            self._channel.send(reply)
+
+    def _lead(self, request: m.ToDriver) -> m.Done:
+        with closing(Session(request.scheduler, lambda share: self._channel.send(m.Progress(share)))) as session:
+            if isinstance(request, m.Probe):
+                return m.Done()
+            options = pickle.loads(request.options)
+            self._session, session.priority = session, options.priority
+            try:
+                return (
+                    sort(session, options, request)
+                    if isinstance(options, SortOptions)
+                    else scan(session, options, request)
+                )
+            finally:
+                self._session = None
+
+
+def _refusal(problem: Problem) -> m.Refused:
+    return m.Refused(problem.code, problem.detail, problem.fields)
+
+
+def main() -> None:
+    become_child()
+    dask_setup.configure()
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its troubles become the job's 503
+    with suppress(ConnectionError):
+        _Driver(ParentChannel(m.ToDriver)).serve()
+    os._exit(0)  # Dask's own exit would wait for a scheduler that may be gone
+
+
+if __name__ == "__main__":
+    main()

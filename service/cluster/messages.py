@@ -1,0 +1,65 @@
+"""The records that pass between the server and its drivers, its local scheduler and its local workers."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from service.formats.media import Format
+
+PART_FORMATS: tuple[Format, ...] = ("parquet", "arrow", "arrows", "npy")
+
+
+class _Message(Struct, tag=True):
+    pass
+
+
+class Probe(_Message):
+    scheduler: str
+
+
+class Job(_Message):
+    """Paths are under the data root, which each worker may have in a place of its own."""
+
+    scheduler: str
+    options: bytes  # pickled
+    spills: bool
+    paths: list[str]
+    folder: str  # for the answer's parts
+    format: Format
+
+
+class Progress(_Message):
+    share: float
+
+
+class Written(Struct):
+    name: str
+    rows: int
+    bytes: int
+
+
+class Done(_Message):
+    parts: list[Written] = []
+    algorithm: str = ""
+    device: str = ""
+
+
+class Refused(_Message):
+    code: str
+    detail: str
+    fields: dict[str, Any]
+
+
+class StartWorker(_Message):
+    scheduler: str
+    name: str
+    settings: bytes  # pickled
+    card: str | None
+
+
+class Listening(_Message):
+    address: str
+
+
+ToDriver = Probe | Job
+FromDriver = Progress | Done | Refused

@@ -1,0 +1,1 @@
+"""A Dask worker, its engine, and the tasks that run on it."""

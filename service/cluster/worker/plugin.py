@@ -1,0 +1,61 @@
+"""Gives a Dask worker an engine, and shares the host budget between the two."""
+
+import os
+from typing import Any
+
+import numpy as np
+from distributed import Worker, WorkerPlugin
+
+from gpu.memory.host import HostMemory
+from gpu.memory.units import GIB, HEADROOM
+from service.budgets import worker_host_bytes
+from service.cluster.dask_setup import PLUGIN
+from service.cluster.worker.blocks import Block
+from service.cluster.worker.engine import Engine
+from service.errors import out_of_memory
+from service.settings import Settings
+
+# While one task computes, others read, decode, encode and write.
+_MOST_THREADS = 4
+# A part is cut so that every thread can sort one at once, and so that one fits the device with room to spare.
+_PARTS_IN_HOST_BUDGET, _PARTS_IN_DEVICE_BUDGET, _LARGEST_PART = 48, 5, GIB
+# Dask spills from 60% of its share. The rest is for blocks that tasks have in hand.
+_IN_HAND = 0.4
+_SERVERS_ONLY = ("cluster", "api_keys", "api_keys_file", "tenant_memory_limit", "tenant_disk_limit")
+
+
+class EnginePlugin(WorkerPlugin):  # type: ignore[misc]
+    name = PLUGIN
+    worker: Worker
+
+    def __init__(self, settings: Settings) -> None:
+        self._host = HostMemory()
+        total = self._host.total_bytes()
+        self._host_bytes = min(settings.host_memory_limit or worker_host_bytes(total), total)
+        self.dask_bytes = self._host_bytes // 2
+        self.threads = min(_MOST_THREADS, max(2, len(os.sched_getaffinity(0))))
+        own = {"host": "127.0.0.1", "host_memory_limit": self._host_bytes - self.dask_bytes}
+        self.engine = Engine(settings.model_copy(update=dict.fromkeys(_SERVERS_ONLY) | own), self.threads)
+
+    def setup(self, worker: Worker) -> None:
+        """The engine is ready by now: Dask would bury the cause of a failed start in tracebacks."""
+        self.worker = worker
+
+    async def teardown(self, worker: Worker) -> None:
+        await self.engine.stop()
+
+    def describe(self, worker: Worker) -> dict[str, Any]:
+        """For drivers, through the scheduler."""
+        budgets = self.engine.runtime.budgets
+        sizes = self._host_bytes // _PARTS_IN_HOST_BUDGET, budgets.device_bytes // _PARTS_IN_DEVICE_BUDGET
+        return {"device": budgets.device.kind, "part_bytes": max(1, min(*sizes, _LARGEST_PART))}
+
+    def new_block(self, size: int) -> Block:
+        """Blocks the thread."""
+        if size > (most := int(self.dask_bytes * _IN_HAND)):
+            raise out_of_memory("host", size, most, retryable=False)
+        if self.worker.data.fast.total_weight > self.dask_bytes:
+            raise out_of_memory("disk", None, None, retryable=False)  # Dask keeps in memory what it cannot spill
+        if size > (free := max(0, self._host.free_bytes() - HEADROOM)):
+            raise out_of_memory("host", size, free, retryable=True)
+        return np.empty(size, np.uint8)

@@ -1,0 +1,185 @@
+"""What a task asks of its worker's engine. Each is an ordinary job there, with the budgets and recovery of one."""
+
+import json
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, wait
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from distributed import Reschedule, get_worker
+
+from service.call import Call
+from service.cluster.dask_setup import PLUGIN, TaskFailed
+from service.cluster.parts import Part
+from service.cluster.worker.blocks import Block, Joined
+from service.cluster.worker.engine import Step
+from service.cluster.worker.plugin import EnginePlugin
+from service.content import Content, InMemory, OnDisk
+from service.errors import Problem, quote
+from service.formats import media, npy
+from service.formats.schema import check_length
+from service.holding import in_thread, opened_in_thread
+from service.options import Options
+from service.pipeline import Pipeline
+from service.queue import Place
+from service.runtime import Runtime
+from service.sources import RawLayout, Stored
+from service.table_job import TableJob
+from service.table_request import TableRequest, question_of
+from service.tables.messages import OfPart, Question
+from service.tables.text_options import TextOptions
+
+T = TypeVar("T")
+Data = Part | Joined
+
+_LOOK_SECONDS = 0.1
+
+
+def survey(options: Options, path: str) -> Part:
+    async def step(runtime: Runtime, place: Place, held: ExitStack) -> Part:
+        file = await _open(runtime, path, held)
+        if (format := media.format_of_name(path)) == "npy":
+            return await _survey_array(path, file)
+        assert format is not None
+        question = question_of(options)
+        request = TableRequest(file, format, "arrows", question, TextOptions(), False)
+        found = await TableJob(runtime, request, held, None).survey()
+        return Part(path, file.stamp, found.rows, found.cell_bytes, found.schema, found.codec)
+
+    return _run(step, path)
+
+
+async def _survey_array(path: str, file: OnDisk) -> Part:
+    header = await file.read(0, npy.header_size(await file.read(0, npy.PREAMBLE_BYTES)))
+    schema = npy.parse_header(header)
+    if len(schema.shape) != 1:
+        raise Problem("unsupported_type", "The cluster takes only flat arrays. Reshape it.")
+    check_length(schema, file.size - len(header))
+    return Part(path, file.stamp, schema.count, schema.size, header)
+
+
+def load(part: Part, columns: tuple[str, ...], spill: bool | None) -> Block:
+    """A part's rows as they are."""
+    plugin = _plugin()
+
+    async def step(runtime: Runtime, place: Place, held: ExitStack) -> Block:
+        content: Content = await _reopen(runtime, part, held)
+        if (format := media.format_of_name(part.path)) and format != "npy":
+            request = TableRequest(content, format, "arrows", Question(columns=columns), TextOptions(), spill)
+            content = (await TableJob(runtime, request, held, place).run(None)).content
+        return await _copied(plugin, content)
+
+    return _run(step, part.path)
+
+
+def answer(options: Options, data: Data) -> Block:
+    plugin = _plugin()
+
+    async def step(runtime: Runtime, place: Place, held: ExitStack) -> Block:
+        pipeline = await _pipeline(options, data, None, runtime, place, held)
+        return await _copied(plugin, (await pipeline.compute_here(None)).content)
+
+    return _run(step, data.path if isinstance(data, Part) else None)
+
+
+def write(options: Options, data: Data, of_part: OfPart) -> tuple[int, int]:
+    """To the options' `out_path`. Returns its rows and its bytes."""
+
+    async def step(runtime: Runtime, place: Place, held: ExitStack) -> tuple[int, int]:
+        pipeline = await _pipeline(options, data, of_part, runtime, place, held)
+        body = (await pipeline.deliver(await pipeline.compute_here(None))).body
+        assert isinstance(body, bytes)
+        summary = json.loads(body)
+        return summary["shape"][0], summary["bytes"]
+
+    return _run(step, data.path if isinstance(data, Part) else None)
+
+
+def block_of(rows: Joined) -> Block:
+    with named_problems(None):
+        block = _plugin().new_block(rows.size)
+    rows.write(block)
+    return block
+
+
+async def _pipeline(
+    options: Options, data: Data, of_part: OfPart | None, runtime: Runtime, place: Place, held: ExitStack
+) -> Pipeline:
+    content: Content
+    if isinstance(data, Part):
+        content, format = await _reopen(runtime, data, held), media.format_of_name(data.path) or "npy"
+    else:
+        lease = held.enter_context(*await runtime.arena.lease(data.size))
+        await in_thread(partial(data.write, np.asarray(lease.view)), lease)
+        content, format = held.enter_context(InMemory(lease)), data.format
+    source = Stored(content, media.MEDIA_TYPES[format]), RawLayout()
+    return Pipeline(runtime, Call(options, place.tenant, "", "", place, source, of_part=of_part), held)
+
+
+async def _open(runtime: Runtime, path: str, held: ExitStack) -> OnDisk:
+    return held.enter_context(await opened_in_thread(partial(runtime.data_root.open, path)))
+
+
+async def _reopen(runtime: Runtime, part: Part, held: ExitStack) -> OnDisk:
+    file = await _open(runtime, part.path, held)
+    if file.stamp != part.stamp:
+        raise Problem("conflict", "The file changed during the job. Try again once it is complete.")
+    return file
+
+
+async def _copied(plugin: EnginePlugin, content: Content) -> Block:
+    def copy() -> Block:
+        block = plugin.new_block(content.size)
+        if isinstance(content, InMemory):
+            block[:] = np.asarray(content.view)
+        else:
+            content.fill(block.data, 0)
+        return block
+
+    block = await in_thread(copy, content)
+    if isinstance(content, OnDisk):
+        await content.check_unchanged()
+    return block
+
+
+def _plugin() -> EnginePlugin:
+    plugin = get_worker().plugins[PLUGIN]
+    assert isinstance(plugin, EnginePlugin)
+    return plugin
+
+
+def _run(step: Step[T], path: str | None) -> T:
+    plugin, key = _plugin(), get_worker().get_current_task()
+    outcome = plugin.engine.submit(step, str(key))
+    # Dask lets a task that nobody wants run to its end.
+    while not wait([outcome], _LOOK_SECONDS).done:
+        if outcome.cancelled() or getattr(plugin.worker.state.tasks.get(key), "state", None) == "cancelled":
+            outcome.cancel()
+            raise Reschedule
+    with named_problems(path):
+        try:
+            return outcome.result()
+        except (CancelledError, Problem) as error:
+            if isinstance(error, CancelledError) or plugin.engine.has_failed:
+                raise Reschedule from None  # this worker is leaving
+            raise
+
+
+@contextmanager
+def named_problems(path: str | None) -> Iterator[None]:
+    """Says which worker and which part a problem is about, and makes it fit to travel."""
+    try:
+        yield
+    except Problem as problem:
+        detail, fields = problem.detail, problem.fields
+        if problem.code == "out_of_memory":
+            smaller = "Smaller input parts" if path else "More output parts (parts=N)"
+            detail += f" {smaller} need less memory." * (fields["resource"] != "disk")
+        if path:
+            detail, fields = f"In {quote(path)}: {detail}", fields | {"part": path}
+        if problem.status >= 500 or problem.status in (403, 404):
+            name = str(get_worker().name)
+            detail, fields = f"On worker {name}. {detail}", fields | {"worker": name}
+        raise TaskFailed(problem.code, detail, fields) from None
