@@ -2,21 +2,21 @@
 
 import multiprocessing
 import os
+import re
 import shutil
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-import sortyard
 from benchmarks.large_data import scrambled
-from benchmarks.report import check, heading, row
+from benchmarks.report import check, heading, row, timed
 from benchmarks.server import serving
 
 _GIB = 1 << 30
@@ -81,12 +81,6 @@ def _with_dask(root: Path) -> tuple[float, float]:
         return returned, time.perf_counter() - started
 
 
-def _timed(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
 def _clear(*folders: Path) -> None:
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
@@ -106,24 +100,30 @@ def _disk_seconds(root: Path, size: int) -> float:
 
     (root / "out").mkdir()
     with ThreadPoolExecutor(_CORES) as pool:
-        seconds = _timed(lambda: list(pool.map(write, range(_PARTS))))
+        seconds, _ = timed(lambda: list(pool.map(write, range(_PARTS))), 1, warm_up=False)
     _clear(root / "out")
     return seconds
 
 
-def _with_sortyard(root: Path, rows: int) -> float:
+def _with_sortyard(root: Path, rows: int) -> tuple[float, dict[str, float]]:
+    """The second job's seconds, and its stages'."""
     flags = ["--cluster", f"local:{_WORKERS}", "--device-memory-limit", str(_DEVICE_BYTES), "--data-root", str(root)]
     (root / "tiny").mkdir()
     np.save(root / "tiny" / "part.npy", np.arange(9))
-    with serving(*flags) as url, sortyard.Client(url) as client:
-        client.sort(path="tiny", out_path="tiny", overwrite=True, cluster=True)  # waits for the workers
+    with serving(*flags) as url, httpx.Client(base_url=url, timeout=None, trust_env=False) as http:
+
+        def sort(**options: str) -> httpx.Response:
+            return http.post("/v1/sort", params=options | {"cluster": "true"}).raise_for_status()
+
+        sort(path="tiny", out_path="tiny", overwrite="true")  # waits for the workers
         for title in ("first job", "second job"):
-            seconds = _timed(lambda: client.sort(path="in", out_path="out", by="key", cluster=True))
-            sizes = check_output(root / "out", rows)
+            response = sort(path="in", out_path="out", by="key")
+            sizes, seconds = check_output(root / "out", rows), response.elapsed.total_seconds()
             balance = f"{len(sizes)}, the largest {max(sizes) * len(sizes) / rows:.2f}x the mean"
             row([f"Sortyard, {title}", f"{seconds:.1f}", "", balance])
             _clear(root / "out")
-    return seconds
+    stages = re.findall(r"(\w+);dur=([\d.]+)", response.headers["server-timing"])
+    return seconds, {stage: float(spent) / 1000 for stage, spent in stages}
 
 
 def run(size: int) -> None:
@@ -131,7 +131,7 @@ def run(size: int) -> None:
     heading(f"{size / _GIB:g} GiB in {_PARTS} Parquet parts", "", "seconds", "over Sortyard's second job", "parts")
     with TemporaryDirectory() as folder:
         write_input((root := Path(folder)) / "in", rows)
-        ours = _with_sortyard(root, rows)
+        ours, stages = _with_sortyard(root, rows)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             times = pool.submit(_with_dask, root).result()
         parts = len(check_output(root / "out", rows))
@@ -140,3 +140,5 @@ def run(size: int) -> None:
         _clear(root / "out", root / "scratch")
         seconds = _disk_seconds(root, size)
         row(["only writing and syncing as many bytes", f"{seconds:.1f}", f"{seconds / ours:.2f}x", ""])
+    heading("The second job's stages, in seconds", *stages)
+    row([f"{seconds:.2f}" for seconds in stages.values()])

@@ -77,7 +77,7 @@ class Pipeline:
             return await self.compute_here(body)
         job = ClusterJob(self._runtime, self._call, self._held)
         await job.run(body)
-        self._clock.lap("cluster")
+        self._clock.lap("cluster", job.seconds)
         return job
 
     async def compute_here(self, body: Body | None) -> Answer:

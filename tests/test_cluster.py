@@ -157,6 +157,31 @@ def test_parts_may_differ_in_the_types_that_writers_choose_by_the_values(jobs):
     assert found["note_sum"].to_pylist() == [1.5, 4.0, None, None]
 
 
+def test_dictionaries_that_differ_neither_pile_up_nor_end_in_mixed_types(jobs):
+    def part(number):
+        large = pa.array([f"{n:060} {number}" for n in range(2000)]).dictionary_encode()
+        small = pa.array([f"{n % (number * 20 + 1)} {number}" for n in range(2000)])
+        return pa.table({"large": large, "small": small.cast(pa.dictionary(pa.int8(), pa.string()))})
+
+    parts = list(map(part, range(6)))
+    found = jobs.run("sort", parts, "arrow", by="large", parts=6)
+    expected = sorted(together(parts).to_pylist(), key=lambda row: row["large"])
+    assert together(found).to_pylist() == expected and len({part.schema for part in found}) == 1
+    assert all(len(part["large"].chunk(0).dictionary) == len(part) for part in found)
+    levels = pa.DictionaryArray.from_arrays([1, 0] * 9, [np.nan, 1.0], ordered=True)
+    found = together(jobs.run("sort", split(pa.table({"k": levels}), 0.5), "arrow"))
+    assert np.array_equal(found["k"].to_pylist(), [np.nan] * 9 + [1.0] * 9, equal_nan=True)
+
+
+@pytest.mark.parametrize("limit", [{}, {"limit": 3000}])
+def test_a_range_of_wide_rows_is_cut_again(jobs, limit):
+    keys = np.random.default_rng(5).permutation(40_000)
+    table = pa.table({"k": keys, "text": ["x" * 20_000 * (key < 2000) for key in keys.tolist()]})
+    found = jobs.run("sort", split(table, *np.arange(0, 1, 0.1)), "arrow", by="k", **limit)
+    assert_same(together(found), table.sort_by("k")[: limit.get("limit")])
+    assert max(part.nbytes for part in found) < table.nbytes / 2
+
+
 def test_parquet_keeps_its_compression(jobs):
     (jobs.root / "zstd").mkdir()
     pq.write_table(table_of("zipf"), jobs.root / "zstd" / "a.parquet", compression="zstd")
@@ -247,17 +272,17 @@ def test_an_overflow_has_a_single_nodes_index(jobs, parts, options):
 
 
 def test_exhaustion_is_a_507_that_names_the_worker(jobs):
-    most = jobs.server.plan("sort", dtype="int64", shape=1)["max_items"]
-    items = np.random.default_rng(4).integers(0, 2**40, most + 1)
-    path = write_parts(jobs.root, [items[:10], items], "npy")
-    response, folder = jobs.post("sort", path)
+    items = np.zeros(3_000_000, [("k", "i8"), ("position", "i8")])
+    items["k"], items["position"] = np.random.default_rng(4).integers(0, 2**20, items.size), range(items.size)
+    path = write_parts(jobs.root, [items[:10], items[10:]], "npy")
+    response, folder = jobs.post("sort", path, by="k")
     refusal = problem(response, 507, "out_of_memory")
     assert refusal["worker"].startswith("local-") and refusal["worker"] in refusal["detail"]
     assert (refusal["resource"], refusal["part"], refusal["spill_fits"]) == ("device", f"{path}/part.1.npy", True)
     wait_for(lambda: not jobs.hidden())
     assert not folder.exists()
-    _, folder = jobs.post("sort", path, spill="true")
-    assert np.array_equal(together(read_parts(folder)), np.sort(np.r_[items[:10], items]))
+    _, folder = jobs.post("sort", path, by="k", spill="true")
+    assert np.array_equal(together(read_parts(folder)), items[np.argsort(items["k"], kind="stable")])
 
 
 def test_bad_parts_are_named_and_leave_no_output(jobs):
@@ -289,8 +314,18 @@ def test_overwrite_replaces_a_folder_whole_even_the_input(jobs):
     path = write_parts(jobs.root, split(np.arange(100), 0.2, 0.4, 0.6, 0.8), "npy")
     (jobs.root / path / "_SUCCESS").touch()
     problem(jobs.post("sort", path, out_path=path)[0], 409, "conflict")
+    (jobs.root / path / "_unread.npy").touch()
+    problem(jobs.post("sort", path, out_path=path, overwrite="true")[0], 409, "conflict")
+    (jobs.root / path / "_unread.npy").unlink()
+    job, _ = jobs.submit("sort", path, out_path=path, overwrite="true", parts=40)
+    wait_for(lambda: jobs.describe(job)["progress"])
+    np.save(jobs.root / path / "late.npy", np.arange(0))
+    assert jobs.describe(job, 60)["error"]["code"] == "conflict" and (jobs.root / path / "late.npy").exists()
+    (jobs.root / path).chmod(0o750)
+    (jobs.root / path / "late.npy").chmod(0o600)
     _, folder = jobs.post("sort", path, out_path=path, overwrite="true", order="desc", parts=2)
     assert [part.tolist() for part in read_parts(folder)] == [[*range(99, 49, -1)], [*range(49, -1, -1)]]
+    assert [entry.stat().st_mode & 0o777 for entry in (folder, folder / "part-00001.npy")] == [0o750, 0o600]
     _, again = jobs.post("scan", path)
     assert together(read_parts(again))[-1] == 4950
     wait_for(lambda: not jobs.hidden())

@@ -2,16 +2,16 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
-import trustme
 from distributed import Client
 
 from tests.support.cluster import Cluster, Jobs, assert_same, free_port, read_parts, split, together, write_parts
-from tests.support.server import environment, problem, refusal_to_start, wait_for
+from tests.support.server import ROOT, environment, problem, refusal_to_start, wait_for
 
 TLS = "DASK_DISTRIBUTED__COMM__TLS__"
 
@@ -61,7 +61,7 @@ def test_workers_and_the_scheduler_may_die(start, clusters, root, device):
         def holds_pieces(name):
             return any(key.startswith("split-stage") for key in dask.has_what()[addresses[name]])
 
-        # One worker dies with pieces that others need, and another loses its engine's worker process.
+        # One worker dies with pieces that others need, one loses its engine's worker process, and one is stopped.
         job, folder = jobs.submit("sort", path, by="k", parts=48)
         wait_for(lambda: holds_pieces("a"))
         family = psutil.Process(cluster.processes["a"].pid).children()
@@ -69,6 +69,9 @@ def test_workers_and_the_scheduler_may_die(start, clusters, root, device):
         [engine] = [p for p in psutil.Process(cluster.processes["b"].pid).children() if "gpu.worker" in p.cmdline()]
         engine.kill()
         assert jobs.describe(job)["progress"] < 0.6
+        wait_for(lambda: jobs.describe(job)["progress"] > 0.5, 60)
+        cluster.processes["c"].terminate()
+        assert cluster.processes["c"].wait(20) == 0
         assert jobs.describe(job, 120)["state"] == "succeeded"
         parts = read_parts(folder)
         assert_same(together(parts), sorted_by_numpy(table))
@@ -82,9 +85,6 @@ def test_workers_and_the_scheduler_may_die(start, clusters, root, device):
         wait_for(lambda: not any(dask.has_what().values()) and not any(dask.processing().values()))
         wait_for(lambda: not jobs.hidden())
         assert not folder.exists()
-
-        cluster.processes["c"].terminate()
-        assert cluster.processes["c"].wait(20) == 0
 
     # An acknowledged job outlasts its scheduler. Workers leave their restart to whatever started them.
     job, folder = jobs.submit("sort", path, by="k", parts=24)
@@ -100,12 +100,16 @@ def test_workers_and_the_scheduler_may_die(start, clusters, root, device):
 def test_without_a_scheduler_or_workers_it_is_503_and_other_jobs_go_on(start, tmp_path, root):
     cluster, path = Cluster(tmp_path, root), write_parts(root, [np.arange(3)], "npy")
     jobs = Jobs(start(cluster=cluster.address, data_root=root), root)
-    with jobs.server.open_request(f"/v1/sort?cluster=true&path={path}&out_path=out", 0) as waiting:
+    with ThreadPoolExecutor(24) as pool:
+        waiting = [
+            pool.submit(jobs.post, "sort", path, headers) for headers in [None, {"prefer": "respond-async"}] * 12
+        ]
         jobs.server.check_works()
         assert jobs.server.probe("readyz") == 200
-        response, _ = jobs.post("sort", path, {"prefer": "respond-async"})
-        assert "cannot be reached" in problem(response, 503, "not_ready")["detail"] and response.headers["retry-after"]
-        assert waiting.recv(12) == b"HTTP/1.1 503"
+        # One after another, they would take a minute to find out.
+        for response, _ in (outcome.result() for outcome in as_completed(waiting, 25)):
+            assert "cannot be reached" in problem(response, 503, "not_ready")["detail"]
+            assert response.headers["retry-after"]
     try:
         cluster.start_scheduler()
         wait_for(lambda: "no workers" in problem(jobs.post("sort", path)[0], 503, "not_ready")["detail"])
@@ -115,17 +119,17 @@ def test_without_a_scheduler_or_workers_it_is_503_and_other_jobs_go_on(start, tm
 
 
 def test_a_job_runs_over_mutual_tls(start, clusters, root, tmp_path):
-    def identity(name, authority):
-        (folder := tmp_path / f"{name}-keys").mkdir()
-        ours.cert_pem.write_to_path(folder / "ca.pem")
-        authority.issue_cert("sortyard").private_key_and_cert_chain_pem.write_to_path(folder / "own.pem")
-        roles = ("SCHEDULER", "WORKER") if name == "cluster" else ("CLIENT",)
-        return {f"{TLS}CA_FILE": str(folder / "ca.pem")} | {f"{TLS}{r}__CERT": str(folder / "own.pem") for r in roles}
+    def identity(authority, *roles):
+        files = {f"{role.upper()}__CERT": f"{authority}/{role}.crt" for role in roles}
+        files |= {f"{role.upper()}__KEY": f"{authority}/{role}.key" for role in roles}
+        return {TLS + name: str(tmp_path / file) for name, file in (files | {"CA_FILE": "ours/ca.crt"}).items()}
 
-    ours, table = trustme.CA(), zipf_table(10_000)
-    cluster = clusters("a", "b", protocol="tls", env=identity("cluster", ours))
-    jobs = Jobs(start(cluster=cluster.address, data_root=root, env=identity("server", ours)), root)
-    stranger = Jobs(start(cluster=cluster.address, data_root=root, env=identity("stranger", trustme.CA())), root)
+    for authority in ("ours", "theirs"):
+        subprocess.run(["sh", ROOT / "deploy/cluster/make-certificates", tmp_path / authority], check=True)
+    table = zipf_table(10_000)
+    cluster = clusters("a", "b", protocol="tls", env=identity("ours", "scheduler", "worker"))
+    jobs = Jobs(start(cluster=cluster.address, data_root=root, env=identity("ours", "client")), root)
+    stranger = Jobs(start(cluster=cluster.address, data_root=root, env=identity("theirs", "client")), root)
     cluster.wait_joined("a", "b")
     assert len(jobs.check("sort", split(table, 0.3, 0.6), "parquet", by="k")) == 2
     problem(stranger.post("sort", write_parts(root, [table], "arrow"), by="k")[0], 503, "not_ready")
@@ -138,6 +142,11 @@ def test_dask_spills_what_the_host_budget_cannot_hold_until_the_disk_cannot(star
     cluster.wait_joined("small")
     fitting = items[:5_000_000]  # Dask keeps 20 MB in memory
     assert np.array_equal(together(jobs.run("sort", np.split(fitting, 10), "npy", parts=12)), np.sort(fitting))
+    for parts, options in [(np.split(fitting, 10), {"parts": 1}), ([fitting], {})]:
+        refusal = problem(jobs.post("sort", write_parts(root, parts, "npy"), **options)[0], 507, "out_of_memory")
+        assert (refusal["resource"], refusal["worker"], bool(refusal["spill_fits"])) == ("host", "small", False)
+    parts = [items[:1_800_000], items[:9]]  # too large for a sort, but a scan hands Dask no rows
+    assert np.array_equal(together(jobs.run("scan", parts, "npy", overflow="wrap")), together(parts).cumsum())
     refusal = problem(jobs.post("sort", write_parts(root, np.split(items, 28), "npy"))[0], 507, "out_of_memory")
     assert (refusal["resource"], refusal["worker"]) == ("disk", "small")
     wait_for(lambda: not list((tmp_path / "small").rglob("storage/*")))
@@ -185,6 +194,8 @@ def test_what_the_cluster_cannot_do_is_refused_before_it_is_asked(start, root, t
     ]:
         options = {"cluster": "true", "path": path, "out_path": "out"} | options
         problem(jobs.server.post(route, None, **options), 422, "invalid_option")
+    tables = write_parts(root, [zipf_table(1)], "arrow")
+    problem(jobs.post("sort", tables, by="k", format="npy")[0], 422, "invalid_option")
     problem(jobs.server.post("sort", "[1]", cluster="true"), 422, "invalid_option")
     problem(jobs.server.post("sort", "[1]", cluster="true", path=path, out_path="out"), 422, "invalid_option")
     problem(jobs.server.http.get(f"/v1/sort/plan?cluster=true&path={path}&out_path=out"), 422, "invalid_option")

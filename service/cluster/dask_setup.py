@@ -11,6 +11,7 @@ from sortyard import __version__
 # Tasks are functions by name, so they go only to workers of the same version.
 RESOURCE = f"sortyard-{__version__}"
 PLUGIN = "sortyard"
+MORE_PARTS = "More output parts (parts=N) need less memory."
 
 
 class TaskFailed(Exception):

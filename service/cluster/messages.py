@@ -42,6 +42,7 @@ class Done(_Message):
     parts: list[Written] = []
     algorithm: str = ""
     device: str = ""
+    seconds: dict[str, float] = {}  # by stage
 
 
 class Refused(_Message):

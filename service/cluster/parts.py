@@ -10,6 +10,7 @@ class Part(Struct, frozen=True):
     size: int  # about what the columns that are needed take in memory
     schema: bytes  # of those columns: Arrow's, or else a .npy header
     codec: str | None = None
+    is_odd: bool = False  # its types must be widened to the layout's
 
 
 class Layout(Struct, frozen=True):
@@ -18,4 +19,3 @@ class Layout(Struct, frozen=True):
     schema: bytes | None  # none for .npy
     columns: tuple[str, ...]  # to keep while sorting; none means all
     codec: str | None
-    odd_paths: frozenset[str]  # of parts whose types must be widened to the schema's

@@ -77,7 +77,7 @@ class Dictionaries:
     def note(self, chunk: pa.Array) -> Edition:
         """A dictionary that only extends the one before it, as a delta does, takes its place."""
         for held, values in zip(self._held, dictionaries_of(chunk), strict=True):
-            if not held or not _start_alike(held[-1], values):
+            if not held or not start_alike(held[-1], values):
                 self._charge(values.get_total_buffer_size())
                 held.append(values)
             elif len(values) > len(held[-1]):
@@ -133,10 +133,10 @@ def _distinct(declared: pa.Array) -> tuple[pa.Array, pa.Array]:
     return encoded.dictionary.view(declared.type), encoded.indices
 
 
-def _start_alike(first: pa.Array, second: pa.Array) -> bool:
+def start_alike(first: pa.Array, second: pa.Array) -> bool:
     """Whether the shorter is the start of the longer, bit for bit: to `equals`, -0.0 is 0.0 and no NaN is itself."""
     inner = zip(dictionaries_of(first), dictionaries_of(second), strict=True)
-    if not all(len(a) == len(b) and _start_alike(a, b) for a, b in inner):
+    if not all(len(a) == len(b) and start_alike(a, b) for a, b in inner):
         return False
     places = [(array.offset, [b and b.address for b in array.buffers()]) for array in (first, second)]
     if places[0] == places[1]:

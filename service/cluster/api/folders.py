@@ -7,8 +7,11 @@ import os
 import re
 import secrets
 import shutil
+import stat
+from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import PurePath
+from functools import reduce
+from operator import and_
 
 from service.cluster.messages import PART_FORMATS
 from service.content import OnDisk
@@ -21,20 +24,21 @@ from service.storage.disk import full_disk_reported, write_all
 MANIFEST = "_manifest.json"
 
 _STAGING_PREFIX = ".sortyard-parts-"
+_HIDDEN = ("_", ".")
 _SIDECAR = re.compile(r"_(manifest\.json|SUCCESS|metadata|common_metadata)|\..*\.crc")
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RENAME_EXCHANGE = 2
 
 
 def list_parts(root: DataRoot, path: str) -> tuple[list[str], Format]:
-    """Their paths in order, and their one format. No file that might hold data is passed over."""
+    """Their paths in order, and their one format. Only hidden names are passed over."""
     with root.folder_of(path) as (parent, name):
         try:
             entries = _entries(parent, name)
         except NotADirectoryError:
             detail = f"With cluster=true, path is a folder of parts, and {quote(path)} is a file. Name its folder."
             raise Problem("invalid_option", detail) from None
-    names = sorted((name for name in entries if not name.startswith(("_", "."))), key=_by_numbers)
+    names = sorted((name for name in entries if not name.startswith(_HIDDEN)), key=_by_numbers)
     for name in names:
         if entries[name] or format_of_name(name) not in PART_FORMATS:
             detail = f"{quote(name)} in {quote(path)} is not a .parquet, .arrow, .arrows or .npy file. Move it away."
@@ -68,7 +72,8 @@ def _check_target(parent: int, name: str, path: str, overwrite: bool) -> bool:
     except NotADirectoryError:
         raise Problem("conflict", f"{quote(path)} exists and is not a folder. Choose another name.") from None
     for entry, is_folder in entries.items():
-        if is_folder or not (format_of_name(entry) in PART_FORMATS or _SIDECAR.fullmatch(entry)):
+        is_part = format_of_name(entry) in PART_FORMATS and not entry.startswith(_HIDDEN)
+        if is_folder or not (is_part or _SIDECAR.fullmatch(entry)):
             raise Problem("conflict", f"{quote(path)} holds {quote(entry)}, which is no part. Choose another name.")
     if entries and not overwrite:
         raise FileExistsError(errno.EEXIST, "")
@@ -85,6 +90,18 @@ def _entries(parent: int, name: str) -> dict[str, bool]:
         os.close(folder)
 
 
+def _statuses(parent: int, name: str) -> dict[str, os.stat_result]:
+    """Of a folder's parts, if it exists."""
+    with suppress(FileNotFoundError):
+        names = (entry for entry in _entries(parent, name) if not entry.startswith(_HIDDEN))
+        return {entry: os.stat(f"{name}/{entry}", dir_fd=parent) for entry in names}
+    return {}
+
+
+def _stamps(parent: int, name: str) -> dict[str, tuple[int, int]]:
+    return {entry: (status.st_size, status.st_mtime_ns) for entry, status in _statuses(parent, name).items()}
+
+
 def _by_numbers(name: str) -> tuple[list[str | int], str]:
     """part.2 comes before part.10."""
     return [int(word) if at % 2 else word for at, word in enumerate(re.split(r"([0-9]+)", name))], name
@@ -96,15 +113,19 @@ class Staging(OnDisk):
     The manifest stays locked, so a folder whose lock is free was left by a server that died.
     """
 
-    def __init__(self, root: DataRoot, path: str) -> None:
+    def __init__(self, root: DataRoot, path: str, source: str) -> None:
+        """Made before the `source` folder is listed."""
         self._root, self._target = root, path
         self._name = _STAGING_PREFIX + secrets.token_hex(8)
         self.path = str(root.relative(path).parent / self._name)
-        with root.folder_of(path) as (parent, _), full_disk_reported():
+        with root.folder_of(path) as (parent, name), full_disk_reported():
+            self._input = _stamps(parent, name) if root.relative(source) == root.relative(path) else None
             _remove_abandoned(parent)
             os.mkdir(self._name, dir_fd=parent)
             unlocked = f"{self._name}/.manifest"
             try:
+                with suppress(FileNotFoundError):  # it is as private as the folder that it replaces
+                    os.chmod(self._name, stat.S_IMODE(os.stat(name, dir_fd=parent).st_mode) | 0o700, dir_fd=parent)
                 descriptor = os.open(unlocked, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
                 with suppress(OSError):  # where there are no locks, nothing is taken for abandoned
                     fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -131,6 +152,9 @@ class Staging(OnDisk):
     def publish(self, overwrite: bool) -> None:
         with self._root.folder_of(self._target) as (parent, name):
             if _check_target(parent, name, self._target, overwrite):
+                self._keep_modes(_statuses(parent, name).values())
+                if self._input not in (None, _stamps(parent, name)):
+                    raise Problem("conflict", f"{quote(self._target)} changed during the job, and is kept. Try again.")
                 _exchange(parent, self._name, name)
             else:
                 try:
@@ -138,6 +162,13 @@ class Staging(OnDisk):
                 except OSError as error:
                     raise FileExistsError(errno.EEXIST, "") if error.errno == errno.ENOTEMPTY else error from None
             os.fsync(parent)
+
+    def _keep_modes(self, replaced: Iterable[os.stat_result]) -> None:
+        """The new parts get what all the old ones allowed."""
+        if modes := [status.st_mode & 0o777 for status in replaced]:
+            for entry in _statuses(self._parent, self._name):
+                with suppress(PermissionError):  # the workers are another user
+                    os.chmod(f"{self._name}/{entry}", reduce(and_, modes), dir_fd=self._parent)
 
     def close(self) -> None:
         """Removes an answer that was not published, or the one that it replaced."""
@@ -151,7 +182,7 @@ def _exchange(parent: int, ours: str, theirs: str) -> None:
     if swap and not swap(parent, os.fsencode(ours), parent, os.fsencode(theirs), _RENAME_EXCHANGE):
         return
     # NFS cannot swap. A crash between these leaves the old parts under a name that is never cleared.
-    aside = f".sortyard-replaced-{PurePath(ours).name.removeprefix(_STAGING_PREFIX)}"
+    aside = f".sortyard-replaced-{ours.removeprefix(_STAGING_PREFIX)}"
     os.rename(theirs, aside, src_dir_fd=parent, dst_dir_fd=parent)
     try:
         os.rename(ours, theirs, src_dir_fd=parent, dst_dir_fd=parent)

@@ -31,6 +31,8 @@ async def inspect(runtime: Runtime, options: Options, accept: str) -> tuple[list
     if format not in m.PART_FORMATS:
         detail = f"The cluster does not write {format}. Give format as one of: {', '.join(m.PART_FORMATS)}."
         raise Problem("invalid_option", detail)
+    if format == "npy" != own:  # the width of text, for one, would differ from part to part
+        raise Problem("invalid_option", "The cluster writes npy only from .npy parts. Ask for parquet or arrow.")
     return paths, format
 
 
@@ -43,22 +45,23 @@ class ClusterJob:
         self._call = call
         self._held = held
         self.algorithm = self.device = ""
+        self.seconds: dict[str, float] = {}
 
     async def run(self, body: Body | None) -> None:
         runtime, options, place = self._runtime, self._call.options, self._call.place
-        assert options.out_path is not None and place is not None
+        assert options.path is not None and options.out_path is not None and place is not None
         if body:
             await body.check_empty("path")
         await inspect(runtime, options, self._call.accept)
         cluster = runtime.cluster
         async with cluster.turns.take(place.tenant.name, place.priority):
+            making = partial(folders.Staging, runtime.data_root, options.out_path, options.path)
+            staging = self._staging = self._held.enter_context(await opened_in_thread(making))
             paths, format = await inspect(runtime, options, self._call.accept)  # the wait may have been long
-            staging = await opened_in_thread(partial(folders.Staging, runtime.data_root, options.out_path))
-            self._staging = self._held.enter_context(staging)
             spills = runtime.budgets.spills(options.spill)
             job = m.Job(await cluster.address(), pickle.dumps(options), spills, paths, staging.path, format)
             done = await cluster.ask(job, place.advance)
-        self.algorithm, self.device = done.algorithm, done.device
+        self.algorithm, self.device, self.seconds = done.algorithm, done.device, done.seconds
         rows, size = sum(part.rows for part in done.parts), sum(part.bytes for part in done.parts)
         listed = [{"name": part.name, "rows": part.rows, "bytes": part.bytes} for part in done.parts]
         manifest = {"version": _MANIFEST_VERSION, "format": format, "rows": rows, "bytes": size, "parts": listed}

@@ -1,6 +1,7 @@
 """The server's way to its cluster. Dask's client lives in driver processes, and a job is cancelled by ending one."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -16,6 +17,8 @@ DRIVER_MODULE = "service.cluster.driver.main"
 
 # Each job uses every worker, so more at once would only crowd the workers' memory.
 JOBS_AT_ONCE = 2
+# Those who waited behind a refused job share its 503, rather than fill the queue while each finds out in turn.
+_REFUSAL_SECONDS = 0.9
 
 
 class _Driver:
@@ -57,6 +60,7 @@ class ClusterLink:
         kind, _, count = settings.cluster.partition(":")
         self._local = LocalCluster(settings, int(count)) if kind == "local" else None
         self._idle: _Driver | None = None
+        self._refusal, self._refused_at = "", 0.0
         self._probing = asyncio.Lock()
         self.turns = Turns(JOBS_AT_ONCE)
 
@@ -79,6 +83,8 @@ class ClusterLink:
             await self.ask(m.Probe(await self.address()))
 
     async def ask(self, request: m.ToDriver, advance: Callable[[float], None] | None = None) -> m.Done:
+        if self._refusal and time.monotonic() < self._refused_at + _REFUSAL_SECONDS:
+            raise Problem("not_ready", self._refusal)
         driver, self._idle = self._idle, None
         if driver is None or driver.child.ending:
             driver = await _Driver().start()
@@ -87,7 +93,8 @@ class ClusterLink:
         except BaseException:
             driver.child.kill()  # the scheduler drops the tasks of a client that is gone
             raise
-        if isinstance(reply, m.Refused) and reply.code == "not_ready" and isinstance(request, m.Job):
+        if isinstance(reply, m.Refused) and reply.code == "not_ready":
+            self._refusal, self._refused_at = reply.detail, time.monotonic()
             driver.child.kill()  # it may still be waiting for what was lost
         else:
             self._keep(driver)

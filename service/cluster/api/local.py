@@ -71,7 +71,9 @@ class LocalCluster:
                 )
 
         try:
-            async with _child(SCHEDULER_MODULE, start_workers) as scheduler:
+            async with _child(
+                SCHEDULER_MODULE, start_workers, DASK_TEMPORARY_DIRECTORY=str(self._scratch)
+            ) as scheduler:
                 return await asyncio.shield(scheduler.exited)
         finally:
             self._address = None
@@ -95,8 +97,8 @@ class LocalCluster:
 
 
 @asynccontextmanager
-async def _child(module: str, on_listening: Callable[[m.Listening], None]) -> AsyncIterator[Child]:
-    child = await Child.spawn(module, None, m.Listening, on_listening)
+async def _child(module: str, on_listening: Callable[[m.Listening], None], **env: str) -> AsyncIterator[Child]:
+    child = await Child.spawn(module, None, m.Listening, on_listening, **env)
     try:
         yield child
     finally:

@@ -44,6 +44,7 @@ def scan(session: Session, options: ScanOptions, job: m.Job) -> m.Done:
         _Carries(session, own, layout, in_turn, _TOTALS_DONE * (at + 1) / len(columns))
         for at, own in enumerate(columns)
     ]
+    session.lap("totals")
     # An earlier part may overflow too, and the first must be the one that is reported.
     overflow = min((column.overflow for column in found if column.overflow), key=lambda its: its.turn, default=None)
     turns = range(overflow.turn if overflow else len(parts))
@@ -60,7 +61,7 @@ def scan(session: Session, options: ScanOptions, job: m.Job) -> m.Done:
             raise overflow.problem
     except Problem as problem:
         raise _in_the_whole(problem, parts) from None
-    return m.Done(target.listed(written[:: numbers.step]), "scan", session.device)
+    return session.done(target.listed(written[:: numbers.step]), "scan")
 
 
 def _columns(options: ScanOptions, layout: Layout, model: Part) -> list[ScanOptions]:

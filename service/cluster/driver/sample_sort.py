@@ -17,7 +17,9 @@ from service.cluster import messages as m
 from service.cluster.driver.session import Session
 from service.cluster.driver.survey import survey
 from service.cluster.driver.target import Target, for_steps
+from service.cluster.worker import measures
 from service.cluster.worker import sort_tasks as tasks
+from service.cluster.worker.measures import Size
 from service.options import SortOptions
 
 T = TypeVar("T")
@@ -25,8 +27,8 @@ T = TypeVar("T")
 _MOST_RANGES = 64  # that a run is cut into at once
 # Samples for each run and range. A range then misses its share by at most about 1/16 of it, whatever the keys.
 _SAMPLES = 16
-# A table's row takes at least this much to sort, for its position and its keys' nulls.
-_LEAST_ROW_BYTES = 16
+# Ranges are even in rows. One whose rows are so wide that it weighs this many parts is cut again.
+_HEAVIEST = 2
 # Dask leaves tasks of this name on the worker that has their input.
 _PIECE = "split-stage"
 
@@ -34,13 +36,22 @@ _PIECE = "split-stage"
 class _Run(NamedTuple):
     block: Future
     rows: int
+    weight: int
 
 
 class _Group(NamedTuple):
-    """The rows of some consecutive output parts, in blocks that are in the input's order."""
+    """The rows of so many consecutive output parts, in runs that are in the input's order."""
 
-    blocks: list[_Run]
-    parts: range
+    runs: list[_Run]
+    parts: int
+
+    @property
+    def rows(self) -> int:
+        return sum(run.rows for run in self.runs)
+
+    @property
+    def weight(self) -> int:
+        return sum(run.weight for run in self.runs)
 
 
 def sort(session: Session, options: SortOptions, job: m.Job) -> m.Done:
@@ -50,148 +61,158 @@ def sort(session: Session, options: SortOptions, job: m.Job) -> m.Done:
 class _Sort:
     def __init__(self, session: Session, options: SortOptions, job: m.Job) -> None:
         self._session, self._job, self._asked, self._limit = session, job, options.parts, options.limit
+        self._part_bytes = session.part_bytes
         # Stable in any case: a task that runs again must give the same rows.
         self._options = for_steps(options, job).model_copy(update={"parts": None, "stable": True})
         self._input, self._layout = survey(session, self._options, job.paths)
-        is_table, self._rows = self._layout.schema is not None, sum(part.rows for part in self._input)
-        row_bytes = max(sum(part.size for part in self._input) / max(1, self._rows), _LEAST_ROW_BYTES * is_table, 1)
-        self._part_rows = max(1, int(session.part_bytes / row_bytes))
-        between = {"format": "arrows" if is_table else "npy", "columns": self._layout.columns}
+        between = {"format": "npy" if self._layout.schema is None else "arrows", "columns": self._layout.columns}
         self._first_options = self._options.model_copy(update=between)
         # A size that was chosen here, from an estimate, should not end in a 507.
         self._spills = job.spills or (options.spill is None and options.parts is None)
         self._merge_options = self._first_options.model_copy(update={"spill": self._spills})
+        self._dictionaries: set[measures.Dictionary] = set()
 
     def run(self) -> m.Done:
-        session = self._session
-        if self._limit is not None and min(self._limit, self._rows) <= self._part_rows:
-            groups, algorithm = [_Group(self._fewest(self._first_runs(0.9)), range(1))], "select"
+        session, whole = self._session, _Group(self._first_runs(), 1)
+        if self._limit is not None:
+            self._select(whole)
+        if self._limit is not None and whole.weight <= _HEAVIEST * self._part_bytes:
+            groups, algorithm = [whole], "select"
         else:
-            groups, algorithm = self._shuffled(), "sample"
+            parts = self._asked or round_up(ceil_div(max(1, whole.weight), self._part_bytes), session.workers)
+            groups, algorithm = self._within_limit(self._shuffled(whole._replace(parts=parts))), "sample"
         target = Target(self._job, self._options, len(groups))
-        count = len(groups)
-        return m.Done(
-            target.listed(session.results(self._writes(groups, target), count, 1.0)), algorithm, session.device
-        )
+        written = session.results(self._writes(groups, target), len(groups), 1.0)
+        return session.done(target.listed(written), algorithm)
 
-    def _kept(self, rows: int) -> int:
-        return rows if self._limit is None else min(rows, self._limit)
-
-    def _first_runs(self, until: float) -> list[_Run]:
+    def _first_runs(self) -> list[_Run]:
         """Small parts are sorted together, but not so many that a thread is left idle."""
-        session, most = self._session, min(self._part_rows, self._rows // self._session.threads)
-        lots = list(_lots(self._input, [part.rows for part in self._input], most))
-        submitted = (
+        session, is_table = self._session, self._layout.schema is not None
+        weights = [max(part.size, measures.LEAST_ROW_BYTES * part.rows * is_table) for part in self._input]
+        lots = list(_lots(self._input, weights, min(self._part_bytes, sum(weights) // session.threads)))
+        blocks = (
             session.submit(tasks.sort_parts, self._merge_options if lot[1:] else self._first_options, self._layout, lot)
             for lot in lots
         )
-        blocks = session.finished(submitted, len(lots), until)
-        return [
-            _Run(block, self._kept(sum(part.rows for part in lot))) for block, lot in zip(blocks, lots, strict=True)
-        ]
+        return self._measured(blocks, len(lots), "runs")
 
-    def _fewest(self, runs: list[_Run]) -> list[_Run]:
-        """Merges the runs' first rows in a tree, until one task can take what is left."""
-        while len(lots := list(_lots(runs, [run.rows for run in runs], 2 * self._part_rows))) > 1:
-            runs = self._merged(deque(lots), None)
-        return runs
+    def _merged(self, lots: deque[list[_Run]]) -> list[_Run]:
+        submit, options, count = self._session.submit, self._merge_options, len(lots)
+        blocks = (submit(tasks.merge, options, *(run.block for run in lots.popleft())) for _ in range(count))
+        return self._measured(blocks, count, "merge")
 
-    def _merged(self, lots: deque[list[_Run]], until: float | None) -> list[_Run]:
-        rows = [self._kept(sum(run.rows for run in lot)) for lot in lots]
-        submitted = (
-            self._session.submit(tasks.merge, self._merge_options, *(run.block for run in lots.popleft())) for _ in rows
-        )
-        return list(map(_Run, self._session.finished(submitted, len(rows), until), rows))
+    def _measured(self, blocks: Iterator[Future], count: int, stage: str) -> list[_Run]:
+        session, made = self._session, list[Future]()
 
-    def _shuffled(self) -> list[_Group]:
+        def measuring() -> Iterator[Future]:
+            for block in blocks:
+                made.append(block)
+                yield session.submit(measures.measure, block)
+
+        # Writing the answer takes about twice as long as sorting all its rows once.
+        found = session.results(measuring(), count, session.progress + (1 - session.progress) / 3)
+        session.lap(stage)
+        self._dictionaries.update(dictionary for _, own in found for dictionary in own)
+        return [_Run(block, *size) for block, (size, _) in zip(made, found, strict=True)]
+
+    def _select(self, whole: _Group) -> None:
+        """Merges the runs' first rows in a tree, until one task can take what is left, unless they are too many."""
+        assert self._limit is not None
+        runs, most = whole.runs, _HEAVIEST * self._part_bytes
+        while whole.weight > most and self._limit * whole.weight <= self._part_bytes * whole.rows:
+            if len(lots := deque(_lots(runs, [run.weight for run in runs], most))) == len(runs):
+                return
+            runs.clear()
+            runs += self._merged(lots)
+
+    def _shuffled(self, whole: _Group) -> list[_Group]:
         """One group for each output part."""
-        workers, rounds = self._session.workers, 1
-        count = self._asked or round_up(ceil_div(max(1, self._rows), self._part_rows), workers)
-        while _MOST_RANGES**rounds < count:
-            rounds += 1
-        # Each round sorts all the rows once, and writing them takes about twice as long.
-        stage = 1 / (rounds + 2)
-        groups = [_Group(self._first_runs(stage), range(count))]
-        for left in range(rounds, 0, -1):
-            groups = self._cut(groups, left)
-            if left > 1:
-                groups = self._regrouped(groups, stage * (rounds - left + 2))
-        if self._limit is None:
-            return groups
-        starts = accumulate((sum(run.rows for run in group.blocks) for group in groups), initial=0)
-        return [group for group, start in zip(groups, starts, strict=False) if start < self._limit]
+        groups = [whole]
+        while True:
+            groups = [self._lightened(group) for group in self._cut(groups)]
+            self._session.lap("cut")
+            if not (unfinished := [group for group in groups if group.parts > 1]):
+                return groups
+            self._merge_small_runs(unfinished)
 
-    def _regrouped(self, groups: list[_Group], until: float) -> list[_Group]:
-        lots = deque[list[_Run]]()
-        ends = [0]
-        for group in groups:
-            lots += _lots(group.blocks, [run.rows for run in group.blocks], self._part_rows)
-            group.blocks.clear()
+    def _lightened(self, group: _Group) -> _Group:
+        if self._asked or group.parts > 1 or group.weight <= _HEAVIEST * self._part_bytes:
+            return group
+        return group._replace(parts=min(group.rows, ceil_div(group.weight, self._part_bytes)))
+
+    def _merge_small_runs(self, groups: list[_Group]) -> None:
+        lots, ends = deque[list[_Run]](), [0]
+        for runs, _ in groups:
+            lots += _lots(runs, [run.weight for run in runs], self._part_bytes)
+            runs.clear()
             ends.append(len(lots))
-        runs = self._merged(lots, until)
-        return [
-            _Group(runs[start:stop], group.parts) for group, (start, stop) in zip(groups, pairwise(ends), strict=True)
-        ]
+        merged = self._merged(lots)
+        for (runs, _), (start, stop) in zip(groups, pairwise(ends), strict=True):
+            runs += merged[start:stop]
 
-    def _cut(self, groups: list[_Group], rounds_left: int) -> list[_Group]:
-        ranges = [_divided(group.parts, rounds_left) for group in groups]
-        is_cut = [
-            len(some) > 1 and any(run.rows for run in group.blocks) for group, some in zip(groups, ranges, strict=True)
-        ]
-        wanted = [(group, some) for group, some, is_so in zip(groups, ranges, is_cut, strict=True) if is_so]
-        searches = (search for group, some in wanted for search in self._searches(group, some))
-        cuts = iter(self._session.results(searches, sum(len(group.blocks) for group, _ in wanted)))
+    def _cut(self, groups: list[_Group]) -> list[_Group]:
+        wanted = [group for group in groups if group.parts > 1 and group.rows]
+        searches = (search for group in wanted for search in self._searches(group))
+        sizes = iter(self._session.results(searches, sum(len(group.runs) for group in wanted)))
         smaller = []
-        for group, some, is_so in zip(groups, ranges, is_cut, strict=True):
-            smaller += self._pieces(group, some, cuts) if is_so else [_Group([*group.blocks], own) for own in some]
-            group.blocks.clear()  # Dask frees a run once its pieces are made
+        for group in groups:
+            is_cut = group.parts > 1 and group.rows
+            smaller += self._pieces(group, sizes) if is_cut else [_Group([*group.runs], 1) for _ in range(group.parts)]
+            group.runs.clear()
         return smaller
 
-    def _searches(self, group: _Group, ranges: list[range]) -> Iterator[Future]:
-        session, options, runs = self._session, self._merge_options, group.blocks
-        spacing = max(1, sum(run.rows for run in runs) // (_SAMPLES * len(runs) * len(ranges)))
+    def _searches(self, group: _Group) -> Iterator[Future]:
+        session, options, runs, ranges = self._session, self._merge_options, group.runs, _divided(group.parts)
+        spacing = max(1, group.rows // (_SAMPLES * len(runs) * len(ranges)))
         samples = session.submit_each(tasks.sample, "sample", [(options, spacing, run.block) for run in runs])
-        shares = [(own.start - group.parts.start) / len(group.parts) for own in ranges[1:]]
+        shares = [before / group.parts for before in accumulate(ranges[:-1])]
         splitters = session.submit(tasks.choose_splitters, options, shares, *samples)
         for number, run in enumerate(runs):
-            yield session.submit(tasks.find_cuts, options, spacing, number, run.block, splitters)
+            yield session.submit(tasks.find_pieces, options, spacing, number, run.block, splitters)
 
-    def _pieces(self, group: _Group, ranges: list[range], cuts: Iterator[list[int]]) -> list[_Group]:
-        smaller = [_Group([], own) for own in ranges]
-        for run in group.blocks:
+    def _pieces(self, group: _Group, sizes: Iterator[list[Size]]) -> list[_Group]:
+        smaller = [_Group([], parts) for parts in _divided(group.parts)]
+        group.runs.reverse()
+        while group.runs:
+            run, own = group.runs.pop(), next(sizes)  # so that Dask frees it once its pieces are made
+            spans = list(pairwise(accumulate((size.rows for size in own), initial=0)))
             # An empty range still needs a block, for its types.
-            spans = [
-                (other, start, stop)
-                for other, (start, stop) in zip(smaller, pairwise([0, *next(cuts), run.rows]), strict=True)
-                if start < stop or (run is group.blocks[-1] and not other.blocks)
-            ]
-            blocks = self._session.submit_each(tasks.piece, _PIECE, [(run.block, *span) for _, *span in spans])
-            for (other, start, stop), block in zip(spans, blocks, strict=True):
-                other.blocks.append(_Run(block, stop - start))
+            kept = [at for at, size in enumerate(own) if size.rows or not (group.runs or smaller[at].runs)]
+            blocks = self._session.submit_each(tasks.piece, _PIECE, [(run.block, *spans[at]) for at in kept])
+            for at, block in zip(kept, blocks, strict=True):
+                smaller[at].runs.append(_Run(block, *own[at]))
         return smaller
 
+    def _within_limit(self, groups: list[_Group]) -> list[_Group]:
+        starts = accumulate((group.rows for group in groups), initial=0)
+        return [g for g, start in zip(groups, starts, strict=False) if self._limit is None or start < self._limit]
+
     def _writes(self, groups: list[_Group], target: Target[SortOptions]) -> Iterator[Future]:
-        before = 0
-        for number, (runs, _) in enumerate(groups):
+        before, crowded = 0, measures.crowded_columns(self._dictionaries)
+        for number, group in enumerate(groups):
             limit = None if self._limit is None else self._limit - before
-            before += sum(run.rows for run in runs)
-            options = target.options(number, limit=limit, spill=self._spills)
+            before += group.rows
+            options, pieces = target.options(number, limit=limit, spill=self._spills), group.runs
             written = self._session.submit(
-                tasks.write_merged, options, self._layout.codec, *(run.block for run in runs)
+                tasks.write_merged, options, self._layout.codec, crowded, *(piece.block for piece in pieces)
             )
-            runs.clear()
+            pieces.clear()
             yield written
 
 
-def _divided(parts: range, rounds_left: int) -> list[range]:
-    ways = min(len(parts), ceil(len(parts) ** (1 / rounds_left)))
-    return [parts[len(parts) * at // ways : len(parts) * (at + 1) // ways] for at in range(ways)]
+def _divided(parts: int) -> list[int]:
+    """How many of them each range of this round has."""
+    rounds = 1
+    while _MOST_RANGES**rounds < parts:
+        rounds += 1
+    ways = min(parts, ceil(parts ** (1 / rounds)))
+    return [parts * (at + 1) // ways - parts * at // ways for at in range(ways)]
 
 
-def _lots(items: Iterable[T], rows: list[int], most: int) -> Iterator[list[T]]:
-    """Consecutive items, with at most so many rows together, or else one alone."""
+def _lots(items: Iterable[T], weights: list[int], most: int) -> Iterator[list[T]]:
+    """Consecutive items that weigh at most so much together, or else one alone."""
     lot, total = list[T](), 0
-    for item, own in zip(items, rows, strict=True):
+    for item, own in zip(items, weights, strict=True):
         if total and own and total + own > most:
             yield lot
             lot, total = [], 0

@@ -3,16 +3,17 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
 from distributed.client import FutureCancelledError
 
-from service.cluster.dask_setup import PLUGIN, RESOURCE, TaskFailed
+from service.cluster import messages as m
+from service.cluster.dask_setup import MORE_PARTS, PLUGIN, RESOURCE, TaskFailed
 from service.cluster.security import security_for
-from service.errors import Problem, StartupError
+from service.errors import Problem, StartupError, out_of_memory
 from sortyard import __version__
 
 _CONNECT_SECONDS = 5
@@ -32,9 +33,10 @@ def _lost() -> Problem:
 class Session:
     def __init__(self, scheduler: str, report: Callable[[float], None]) -> None:
         self._report = report
-        self._progress = 0.0
+        self.progress = 0.0
         self._token, self._numbers = f"0{secrets.token_hex(8)}", count()
-        self._seen_workers_at = time.monotonic()
+        self._seen_workers_at = self._lapped_at = time.monotonic()
+        self._seconds: dict[str, float] = {}
         self.priority = "normal"
         try:
             security = security_for(scheduler, "client")
@@ -44,7 +46,7 @@ class Session:
             detail = f"The cluster's scheduler cannot be reached: {cause}. Check it and SORTYARD_CLUSTER."
             raise Problem("not_ready", detail) from None
         try:
-            if not (workers := self._workers()):
+            if not (workers := self._workers().values()):
                 raise _no_workers()
         except Problem:
             self.close()
@@ -52,10 +54,19 @@ class Session:
         self.workers = len(workers)
         self.threads = sum(worker["nthreads"] for worker in workers)
         self.part_bytes: int = min(worker[PLUGIN]["part_bytes"] for worker in workers)
-        self.device = "cuda" if all(worker[PLUGIN]["device"] == "cuda" for worker in workers) else "cpu"
+        self._device = "cuda" if all(worker[PLUGIN]["device"] == "cuda" for worker in workers) else "cpu"
 
     def close(self) -> None:
         self._client.close()
+
+    def lap(self, stage: str) -> None:
+        """The time since the last lap was spent on this."""
+        since, self._lapped_at = self._lapped_at, time.monotonic()
+        self._seconds[stage] = self._seconds.get(stage, 0.0) + self._lapped_at - since
+
+    def done(self, parts: list[m.Written], algorithm: str) -> m.Done:
+        self.lap("write")
+        return m.Done(parts, algorithm, self._device, self._seconds)
 
     def check(self) -> None:
         """Dask would wait for ever for a worker. Call this now and then, from another thread."""
@@ -76,23 +87,11 @@ class Session:
         return list(self._client.map(function, *zip(*calls, strict=True), key=keys, **rules)) if calls else []
 
     def results(self, tasks: Iterable[Future], total: int, until: float | None = None) -> list[Any]:
-        """Small ones. Each is fetched at once, so it is not computed again if its worker dies."""
-        found: dict[int, Any] = {}
-        for some in self._finishing(tasks, total, until):
-            try:
-                found |= self._client.gather(some)
-            except Exception as error:  # it was lost, and failed when it ran again
-                raise _explained(error) from None
-        return [found[at] for at in range(total)]
+        """Draws on `tasks` as the workers need more, and raises the failure of the first of them that fails.
 
-    def finished(self, tasks: Iterable[Future], total: int, until: float | None = None) -> list[Future]:
-        """For results that stay on the workers."""
-        found = {at: task for some in self._finishing(tasks, total, until) for at, task in some.items()}
-        return [found[at] for at in range(total)]
-
-    def _finishing(self, tasks: Iterable[Future], total: int, until: float | None) -> Iterator[dict[int, Future]]:
-        """Draws on `tasks` as workers need more, and raises the failure of the first of them that fails."""
-        since, waiting, running, done = self._progress, enumerate(tasks), dict[int, Future](), 0
+        Their results are small. Each is fetched at once, so it is not computed again if its worker dies.
+        """
+        since, waiting, running, found = self.progress, enumerate(tasks), dict[int, Future](), dict[int, Any]()
         failure = None
         while True:
             while not failure and len(running) < _TASKS_PER_THREAD * self.threads and (drawn := next(waiting, None)):
@@ -104,18 +103,39 @@ class Session:
                 continue
             running = {at: task for at, task in running.items() if at not in ended}
             if failed := [at for at, task in ended.items() if task.status in ("error", "cancelled")]:
-                failure = _failure_of(ended[min(failed)])
+                first = ended[min(failed)]
+                failure = _lost() if first.status == "cancelled" else self._explained(first.exception())
                 running = {at: task for at, task in running.items() if at < min(failed)}
             elif not failure:
-                yield ended
-                done += len(ended)
+                found |= self._fetched(ended)
                 if until is not None:
-                    self._progress = since + (until - since) * done / total
-                    self._report(self._progress)
+                    self.progress = since + (until - since) * len(found) / total
+                    self._report(self.progress)
         if failure:
             raise failure
+        return [found[at] for at in range(total)]
 
-    def _workers(self) -> list[dict[str, Any]]:
+    def _fetched(self, tasks: dict[int, Future]) -> dict[int, Any]:
+        try:
+            return dict(self._client.gather(tasks))
+        except Exception as error:  # one was lost, and failed when it ran again
+            raise self._explained(error) from None
+
+    def _explained(self, error: BaseException) -> BaseException:
+        if isinstance(error, TaskFailed):
+            return error.problem()
+        if isinstance(error, KilledWorker):
+            name = str(error.last_worker.name)
+            detail = f"Workers kept dying while they had one task of this job, last of all {name}. See their logs."
+            return Problem("worker_crashed", detail, worker=name)
+        if isinstance(error, MemoryError):  # from the scheduler, if a task's input is more than its worker may hold
+            words, refusal = str(error).split(), out_of_memory("host", None, None, retryable=False)
+            worker = next((str(w["name"]) for address, w in self._workers().items() if address in words), None)
+            detail = f"On {f'worker {worker}' if worker else 'a worker'}. {refusal.detail} {MORE_PARTS}"
+            return Problem(refusal.code, detail, **refusal.fields, worker=worker)
+        return _lost() if isinstance(error, FutureCancelledError | ConnectionError) else error
+
+    def _workers(self) -> dict[str, dict[str, Any]]:
         client = self._client
         if client.status != "running":
             raise _lost()
@@ -123,23 +143,9 @@ class Session:
             found = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=_ANSWER_SECONDS)
         except (Exception, asyncio.CancelledError):  # a client that is closing fails in many ways
             raise _lost() from None
-        return [worker for worker in found["workers"].values() if RESOURCE in worker["resources"]]
+        return {address: worker for address, worker in found["workers"].items() if RESOURCE in worker["resources"]}
 
 
 def _no_workers() -> Problem:
     detail = f"The cluster has no workers of Sortyard {__version__}. Start some with `sortyard worker`, and try again."
     return Problem("not_ready", detail)
-
-
-def _failure_of(task: Future) -> BaseException:
-    return _lost() if task.status == "cancelled" else _explained(task.exception())
-
-
-def _explained(error: BaseException) -> BaseException:
-    if isinstance(error, TaskFailed):
-        return error.problem()
-    if isinstance(error, KilledWorker):
-        name = str(error.last_worker.name)
-        detail = f"Workers kept dying while they had one task of this job, last of all {name}. See their logs."
-        return Problem("worker_crashed", detail, worker=name)
-    return _lost() if isinstance(error, FutureCancelledError | ConnectionError) else error

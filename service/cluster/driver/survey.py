@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from service.cluster.driver.session import Session
 from service.cluster.parts import Layout, Part
@@ -21,21 +22,20 @@ def survey(session: Session, options: Options, paths: list[str]) -> tuple[list[P
     """Empty parts are left out, whatever their types, unless there is no other."""
     tasks = (session.submit(steps.survey, options, path) for path in paths)
     found: list[Part] = session.results(tasks, len(paths), _SHARE_OF_PROGRESS)
+    session.lap("survey")
     parts = [part for part in found if part.rows] or found[:1]
     if parts[0].schema.startswith(NPY_MAGIC):
         for part in parts:
             if (own := dtype_of(part)) != (first := dtype_of(parts[0])):
                 raise _mismatch(parts[0], part, f"items of {quote(str(first))} and {quote(str(own))}")
-        return parts, Layout(None, (), None, frozenset())
+        return parts, Layout(None, (), None)
     schemas = {text: pa.ipc.read_schema(pa.py_buffer(text)) for text in {part.schema for part in parts}}
     common = schemas[parts[0].schema]
     for part in parts:
         if schemas[part.schema] != common:
             common = _common(common, schemas[part.schema], parts[0], part)
-    odd = frozenset(part.path for part in parts if schemas[part.schema] != common)
-    return parts, Layout(
-        common.serialize().to_pybytes(), tuple(common.names) * bool(options.columns), parts[0].codec, odd
-    )
+    layout = Layout(common.serialize().to_pybytes(), tuple(common.names) * bool(options.columns), parts[0].codec)
+    return [replace(part, is_odd=schemas[part.schema] != common) for part in parts], layout
 
 
 def dtype_of(part: Part) -> np.dtype[Any]:

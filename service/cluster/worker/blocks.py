@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from service.formats import npy
 from service.formats.media import NPY_MAGIC, Format
-from service.tables import layouts
+from service.tables import layouts, nesting
 
 Block = NDArray[np.uint8]
 Rows = Any  # a pyarrow Table, or a flat NumPy array
 
+_SMALL_DICTIONARY_BYTES = 16 << 10
 _WRITING = pa.ipc.IpcWriteOptions(use_threads=False, allow_64bit=True)
 
 
@@ -81,6 +83,31 @@ def widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(list(map(column, table.columns, schema.types)), schema=schema)
 
 
+def with_wide_indices(rows: Rows, columns: frozenset[int]) -> Rows:
+    if not columns:
+        return rows
+    schema = rows.schema
+    for at in columns:
+        field = schema.field(at)
+        schema = schema.set(at, field.with_type(pa.dictionary(pa.int64(), field.type.value_type, field.type.ordered)))
+    return widened(rows, schema)
+
+
+def _with_own_values(array: pa.Array) -> pa.Array:
+    """Or else every output part would get the large dictionaries of all the input's."""
+
+    def trimmed(encoded: pa.Array) -> pa.Array:
+        values = encoded.dictionary
+        if encoded.type.ordered or values.get_total_buffer_size() <= _SMALL_DICTIONARY_BYTES:
+            return encoded
+        used = pc.unique(encoded.indices).drop_null().sort()
+        plain = layouts.converted(values, layouts.takeable(values.type))
+        indices = pc.index_in(encoded.indices, used).cast(encoded.type.index_type)
+        return pa.DictionaryArray.from_arrays(indices, layouts.converted(plain.take(used), values.type), safe=False)
+
+    return nesting.map_arrays(array, pa.types.is_dictionary, trimmed)
+
+
 def stretch(rows: Rows, start: int, stop: int) -> Rows:
     """When it is written, it takes none of the other rows along."""
     if isinstance(rows, np.ndarray):
@@ -88,7 +115,7 @@ def stretch(rows: Rows, start: int, stop: int) -> Rows:
 
     def alone(array: pa.Array) -> pa.Array:
         plain = layouts.compacted(layouts.converted(array, layouts.takeable(array.type)))
-        return layouts.converted(plain, array.type)
+        return layouts.converted(_with_own_values(plain), array.type)
 
     batches = filter(len, rows.slice(start, stop - start).to_batches())
     return pa.Table.from_batches([pa.record_batch(list(map(alone, b.columns)), b.schema) for b in batches], rows.schema)
@@ -105,6 +132,6 @@ def picked(rows: Rows, positions: NDArray[np.int64]) -> Rows:
         if first < last:
             own = pa.array(positions[first:last] - start)
             columns = map(layouts.converted, batch.columns, schema.types)
-            batches.append(pa.record_batch([column.take(own) for column in columns], schema))
+            batches.append(pa.record_batch([_with_own_values(column.take(own)) for column in columns], schema))
         start += len(batch)
     return pa.Table.from_batches(batches, schema)

@@ -36,13 +36,13 @@ async def work(scheduler: str, name: str | None, settings: Settings, on_joined: 
         raise StartupError("a worker needs SORTYARD_DATA_ROOT: the storage that it shares with the server")
     host, security = _host(scheduler, settings), security_for(scheduler, "worker")
     dask_setup.configure()
-    if settings.disk_limit:
-        dask.config.set({"distributed.worker.memory.max-spill": settings.disk_limit})
     try:
         (scratch := settings.state_dir / "dask").mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise StartupError(f"a worker needs a writable SORTYARD_STATE_DIR, to spill to: {error}") from None
     plugin = EnginePlugin(settings)
+    if plugin.spill_bytes is not None:
+        dask.config.set({"distributed.worker.memory.max-spill": plugin.spill_bytes})
     await plugin.engine.start()
     worker = Worker(
         scheduler,
@@ -64,7 +64,7 @@ async def work(scheduler: str, name: str | None, settings: Settings, on_joined: 
         on_joined(worker.address)
         finished = asyncio.create_task(worker.finished())
         while not (await asyncio.wait([finished], timeout=_WATCH_SECONDS))[0]:
-            if plugin.engine.has_failed:
+            if plugin.engine.runtime.supervisor.state == "failed":
                 raise StartupError(plugin.engine.runtime.supervisor.trouble)
         raise StartupError("the scheduler is gone, or has dismissed this worker")
     finally:

@@ -1,4 +1,4 @@
-"""Gives a Dask worker an engine, and shares the host budget between the two."""
+"""Gives a Dask worker an engine, and shares the host and disk budgets between the two."""
 
 import os
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from distributed import Worker, WorkerPlugin
 
 from gpu.memory.host import HostMemory
-from gpu.memory.units import GIB, HEADROOM
+from gpu.memory.units import GIB, HEADROOM, ceil_div
 from service.budgets import worker_host_bytes
 from service.cluster.dask_setup import PLUGIN
 from service.cluster.worker.blocks import Block
@@ -21,6 +21,8 @@ _MOST_THREADS = 4
 _PARTS_IN_HOST_BUDGET, _PARTS_IN_DEVICE_BUDGET, _LARGEST_PART = 48, 5, GIB
 # Dask spills from 60% of its share. The rest is for blocks that tasks have in hand.
 _IN_HAND = 0.4
+# The engine needs scratch for only a part or two. Dask may have to spill the worker's whole share of a job.
+_SCRATCH_IN_DISK_BUDGET = 8
 _SERVERS_ONLY = ("cluster", "api_keys", "api_keys_file", "tenant_memory_limit", "tenant_disk_limit")
 
 
@@ -33,8 +35,15 @@ class EnginePlugin(WorkerPlugin):  # type: ignore[misc]
         total = self._host.total_bytes()
         self._host_bytes = min(settings.host_memory_limit or worker_host_bytes(total), total)
         self.dask_bytes = self._host_bytes // 2
+        self.largest_block = int(self.dask_bytes * _IN_HAND)
         self.threads = min(_MOST_THREADS, max(2, len(os.sched_getaffinity(0))))
-        own = {"host": "127.0.0.1", "host_memory_limit": self._host_bytes - self.dask_bytes}
+        scratch_bytes = settings.disk_limit and ceil_div(settings.disk_limit, _SCRATCH_IN_DISK_BUDGET)
+        self.spill_bytes = settings.disk_limit and settings.disk_limit - (scratch_bytes or 0)
+        own = {
+            "host": "127.0.0.1",
+            "host_memory_limit": self._host_bytes - self.dask_bytes,
+            "disk_limit": scratch_bytes,
+        }
         self.engine = Engine(settings.model_copy(update=dict.fromkeys(_SERVERS_ONLY) | own), self.threads)
 
     def setup(self, worker: Worker) -> None:
@@ -52,8 +61,8 @@ class EnginePlugin(WorkerPlugin):  # type: ignore[misc]
 
     def new_block(self, size: int) -> Block:
         """Blocks the thread."""
-        if size > (most := int(self.dask_bytes * _IN_HAND)):
-            raise out_of_memory("host", size, most, retryable=False)
+        if size > self.largest_block:
+            raise out_of_memory("host", size, self.largest_block, retryable=False)
         if self.worker.data.fast.total_weight > self.dask_bytes:
             raise out_of_memory("disk", None, None, retryable=False)  # Dask keeps in memory what it cannot spill
         if size > (free := max(0, self._host.free_bytes() - HEADROOM)):

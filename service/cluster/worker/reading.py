@@ -17,4 +17,4 @@ def rows_of(part: Part, layout: Layout, spill: bool | None) -> Rows:
 
 def data_of(part: Part, layout: Layout, spill: bool | None) -> steps.Data:
     """The file itself, unless its types must be widened."""
-    return blocks.joined([rows_of(part, layout, spill)]) if part.path in layout.odd_paths else part
+    return blocks.joined([rows_of(part, layout, spill)]) if part.is_odd else part

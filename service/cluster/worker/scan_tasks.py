@@ -13,6 +13,8 @@ from service.options import ScanOptions
 from service.tables import layouts
 from service.tables.messages import OfPart
 
+_ROWS_AT_ONCE = 1 << 16
+
 
 class Total(NamedTuple):
     """A scan's last result: a float, or a whole number of ticks or of a decimal's last place."""
@@ -30,15 +32,16 @@ class Total(NamedTuple):
 
 def find_total(options: ScanOptions, layout: Layout, part: Part) -> Total | None:
     """Of the options' one column. None if it has only nulls."""
-    rows = blocks.opened(steps.answer(options, reading.data_of(part, layout, options.spill)))
-    if isinstance(rows, np.ndarray):
-        is_valid = ~np.isnat(rows) if rows.dtype.kind in "mM" else np.ones(rows.size, bool)
-    else:
-        is_valid = rows.columns[-1].is_valid().to_numpy()
-    if not is_valid.any():
+    data = reading.data_of(part, layout, options.spill)
+    return steps.look_at_answer(options, data, lambda block: _last_result(blocks.opened(block), options.reverse))
+
+
+def _last_result(rows: blocks.Rows, reverse: bool) -> Total | None:
+    starts = range(0, len(rows), _ROWS_AT_ONCE)
+    if (first := next((int(found[0]) for at in starts if (found := _valid_rows(rows, at)).size), None)) is None:
         return None
-    first, last = int(is_valid.argmax()), is_valid.size - 1 - int(is_valid[::-1].argmax())
-    first, last = (last, first) if options.reverse else (first, last)
+    last = next(int(found[-1]) for at in reversed(starts) if (found := _valid_rows(rows, at)).size)
+    first, last = (last, first) if reverse else (first, last)
     if isinstance(rows, np.ndarray):
         return _total(rows[last : last + 1], first)
     result = rows.columns[-1].slice(last, 1).combine_chunks()
@@ -46,6 +49,13 @@ def find_total(options: ScanOptions, layout: Layout, part: Part) -> Total | None
         return _total(layouts.items_of(result), first)
     units, most = int.from_bytes(layouts.items_of(result).tobytes(), "little", signed=True), 10**type.precision - 1
     return Total(units, first, (-most, most), type.scale)
+
+
+def _valid_rows(rows: blocks.Rows, start: int) -> np.ndarray[Any, Any]:
+    some = rows[start : start + _ROWS_AT_ONCE]
+    if not isinstance(some, np.ndarray):
+        return start + np.flatnonzero(some.columns[-1].is_valid().to_numpy())
+    return start + (np.flatnonzero(~np.isnat(some)) if some.dtype.kind in "mM" else np.arange(some.size))
 
 
 def own_total(options: ScanOptions, layout: Layout, part: Part) -> Total | bool | None:

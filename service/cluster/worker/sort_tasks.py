@@ -5,6 +5,7 @@ No two rows are equal in that, and cutting by it splits even one repeated key ev
 the engine, so the order is the same as on a single node.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ from numpy.typing import NDArray
 from service.cluster.parts import Layout, Part
 from service.cluster.worker import blocks, reading, steps
 from service.cluster.worker.blocks import Block, Joined, Rows
+from service.cluster.worker.measures import Size, size_of
 from service.errors import Problem, quote
 from service.options import SortOptions
 from service.table_request import question_of
 from service.tables import columns
+from service.tables.dictionaries import start_alike
 from service.tables.messages import OfPart
 
 Positions = NDArray[np.int64]
@@ -42,8 +45,9 @@ def merge(options: SortOptions, *pieces: Block) -> Block:
     return steps.answer(options, _together(options, list(map(blocks.opened, pieces))))
 
 
-def write_merged(options: SortOptions, codec: str | None, *pieces: Block) -> tuple[int, int]:
-    return steps.write(options, _together(options, list(map(blocks.opened, pieces))), OfPart(codec))
+def write_merged(options: SortOptions, codec: str | None, crowded: frozenset[int], *pieces: Block) -> tuple[int, int]:
+    lots = [blocks.with_wide_indices(blocks.opened(piece), crowded) for piece in pieces]
+    return steps.write(options, _together(options, lots), OfPart(codec))
 
 
 def piece(run: Block, start: int, stop: int) -> Block:
@@ -70,9 +74,16 @@ def choose_splitters(options: SortOptions, shares: list[float], *samples: Block)
     return Splitters(steps.block_of(blocks.joined(keys)), rising.searchsorted(chosen), runs[ranks], before)
 
 
-def find_cuts(options: SortOptions, spacing: int, number: int, run: Block, splitters: Splitters) -> list[int]:
+def find_pieces(options: SortOptions, spacing: int, number: int, run: Block, splitters: Splitters) -> list[Size]:
+    """The size of the run's piece of each range."""
+    rows = blocks.opened(run)
+    cuts = _cuts(options, spacing, number, _keys(options, rows), splitters)
+    return [size_of(rows[start:stop]) for start, stop in pairwise([0, *cuts, len(rows)])]
+
+
+def _cuts(options: SortOptions, spacing: int, number: int, keys: Rows, splitters: Splitters) -> list[int]:
     """How many of the run's rows come before each splitter. Only those between the two nearest samples are in doubt."""
-    keys, before = _keys(options, blocks.opened(run)), splitters.samples_before[number]
+    before = splitters.samples_before[number]
     lows, highs = np.maximum(0, (before - 1) * spacing + 1), np.minimum(len(keys), before * spacing)
     spans = sorted(set(zip(lows.tolist(), highs.tolist(), strict=True)))
     doubtful = np.concatenate([np.arange(*span) for span in spans])
@@ -112,6 +123,6 @@ def _check_declared_orders(keys: list[pa.Table]) -> None:
     for at, field in enumerate(keys[0].schema):
         if pa.types.is_dictionary(field.type) and field.type.ordered:
             declared = [chunk.dictionary for lot in keys for chunk in lot[at].chunks if chunk.null_count < len(chunk)]
-            if not all(other.equals(declared[0]) for other in declared):
+            if not all(len(other) == len(declared[0]) and start_alike(other, declared[0]) for other in declared):
                 detail = f"The parts declare different orders for {quote(field.name)}. Give them all one dictionary."
                 raise Problem("ambiguous_input", detail)

@@ -1,8 +1,9 @@
 """What a task asks of its worker's engine. Each is an ordinary job there, with the budgets and recovery of one."""
 
 import json
-from collections.abc import Iterator
-from concurrent.futures import CancelledError, wait
+import mmap
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TypeVar
@@ -11,13 +12,13 @@ import numpy as np
 from distributed import Reschedule, get_worker
 
 from service.call import Call
-from service.cluster.dask_setup import PLUGIN, TaskFailed
+from service.cluster.dask_setup import MORE_PARTS, PLUGIN, TaskFailed
 from service.cluster.parts import Part
 from service.cluster.worker.blocks import Block, Joined
 from service.cluster.worker.engine import Step
 from service.cluster.worker.plugin import EnginePlugin
 from service.content import Content, InMemory, OnDisk
-from service.errors import Problem, quote
+from service.errors import Problem, out_of_memory, quote
 from service.formats import media, npy
 from service.formats.schema import check_length
 from service.holding import in_thread, opened_in_thread
@@ -79,7 +80,27 @@ def answer(options: Options, data: Data) -> Block:
 
     async def step(runtime: Runtime, place: Place, held: ExitStack) -> Block:
         pipeline = await _pipeline(options, data, None, runtime, place, held)
-        return await _copied(plugin, (await pipeline.compute_here(None)).content)
+        try:
+            content = (await pipeline.compute_here(None)).content
+        except Problem as problem:
+            if problem.fields.get("spill_fits") and data.size > plugin.largest_block:
+                raise out_of_memory("host", data.size, plugin.largest_block, retryable=False) from None
+            raise
+        return await _copied(plugin, content)
+
+    return _run(step, data.path if isinstance(data, Part) else None)
+
+
+def look_at_answer(options: Options, data: Data, look: Callable[[Block], T]) -> T:
+    """Where it lies, so `look` must keep nothing of it."""
+
+    async def step(runtime: Runtime, place: Place, held: ExitStack) -> T:
+        content = (await (await _pipeline(options, data, None, runtime, place, held)).compute_here(None)).content
+        if isinstance(content, InMemory):
+            return await in_thread(partial(look, np.asarray(content.view)), content)
+        # It is the engine's own scratch file, which nobody can cut short.
+        mapped = mmap.mmap(content.descriptor, content.size, access=mmap.ACCESS_READ)
+        return await in_thread(partial(look, np.frombuffer(mapped, np.uint8)), content)
 
     return _run(step, data.path if isinstance(data, Part) else None)
 
@@ -153,18 +174,15 @@ def _plugin() -> EnginePlugin:
 def _run(step: Step[T], path: str | None) -> T:
     plugin, key = _plugin(), get_worker().get_current_task()
     outcome = plugin.engine.submit(step, str(key))
-    # Dask lets a task that nobody wants run to its end.
-    while not wait([outcome], _LOOK_SECONDS).done:
-        if outcome.cancelled() or getattr(plugin.worker.state.tasks.get(key), "state", None) == "cancelled":
+    while True:
+        is_done = wait([outcome], _LOOK_SECONDS).done
+        # Dask would let a task that nobody wants run to its end.
+        if plugin.engine.has_ended or getattr(plugin.worker.state.tasks.get(key), "state", None) == "cancelled":
             outcome.cancel()
             raise Reschedule
-    with named_problems(path):
-        try:
-            return outcome.result()
-        except (CancelledError, Problem) as error:
-            if isinstance(error, CancelledError) or plugin.engine.has_failed:
-                raise Reschedule from None  # this worker is leaving
-            raise
+        if is_done:
+            with named_problems(path):
+                return outcome.result()
 
 
 @contextmanager
@@ -174,9 +192,8 @@ def named_problems(path: str | None) -> Iterator[None]:
         yield
     except Problem as problem:
         detail, fields = problem.detail, problem.fields
-        if problem.code == "out_of_memory":
-            smaller = "Smaller input parts" if path else "More output parts (parts=N)"
-            detail += f" {smaller} need less memory." * (fields["resource"] != "disk")
+        if problem.code == "out_of_memory" and fields["resource"] != "disk":
+            detail += " Smaller input parts need less memory." if path else f" {MORE_PARTS}"
         if path:
             detail, fields = f"In {quote(path)}: {detail}", fields | {"part": path}
         if problem.status >= 500 or problem.status in (403, 404):
