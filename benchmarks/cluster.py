@@ -1,5 +1,6 @@
-"""Four workers on one card, beside Dask DataFrame on all cores. Needs three times the data's size in disk space."""
+"""Four workers on one card, beside Dask DataFrame on all cores. Needs twice the data's size in disk space."""
 
+import logging
 import multiprocessing
 import os
 import re
@@ -22,6 +23,8 @@ from benchmarks.server import serving
 _GIB = 1 << 30
 _WORKERS, _DEVICE_BYTES = 4, 2 * _GIB
 _PARTS, _ROW_BYTES = 64, 16
+# Its default, and the other one in a single stage.
+_SHUFFLES = {"p2p": {}, "tasks": {"shuffle_method": "tasks", "max_branch": _PARTS}}
 _CORES = len(os.sched_getaffinity(0))
 
 
@@ -59,19 +62,21 @@ def check_output(folder: Path, rows: int) -> list[int]:
     return [sum(batch[2] for batch in part) for part in parts]
 
 
-def _with_dask(root: Path) -> tuple[float, float]:
+def _with_dask(root: Path, shuffle: str) -> tuple[float, float]:
     """Seconds until it returns, and until its files are on disk. Starting the cluster is not timed."""
+    import dask
     import dask.dataframe as dd
     from distributed import Client, LocalCluster
 
     shape = {"n_workers": _CORES, "threads_per_worker": 1, "local_directory": str(root / "scratch")}
     with (
-        LocalCluster(host="127.0.0.1", dashboard_address="127.0.0.1:0", **shape) as cluster,
+        dask.config.set({"distributed.p2p.storage.disk": False}),  # like Sortyard, it has the memory not to spill
+        LocalCluster(host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=logging.ERROR, **shape) as cluster,
         Client(cluster) as client,
     ):
         client.run(lambda: dd.__name__)  # its imports
         started = time.perf_counter()
-        ordered = dd.read_parquet(root / "in").sort_values("key")
+        ordered = dd.read_parquet(root / "in").sort_values("key", ignore_index=True, **_SHUFFLES[shuffle])
         settings = {"compression": None, "use_dictionary": False, "write_index": False}
         ordered.to_parquet(root / "out", name_function=lambda number: f"part-{number:05}.parquet", **settings)
         returned = time.perf_counter() - started
@@ -132,12 +137,20 @@ def run(size: int) -> None:
     with TemporaryDirectory() as folder:
         write_input((root := Path(folder)) / "in", rows)
         ours, stages = _with_sortyard(root, rows)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            times = pool.submit(_with_dask, root).result()
-        parts = len(check_output(root / "out", rows))
-        for title, seconds in zip(("until it returns", "with its files synced"), times, strict=True):
-            row([f"Dask DataFrame, {title}", f"{seconds:.1f}", f"{seconds / ours:.2f}x", str(parts)])
-        _clear(root / "out", root / "scratch")
+        for shuffle in _SHUFFLES:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                times = pool.submit(_with_dask, root, shuffle).result()
+            parts = len(check_output(root / "out", rows))
+            for title, seconds in zip(("until it returns", "with its files synced"), times, strict=True):
+                row(
+                    [
+                        f"Dask DataFrame, {shuffle} shuffle, {title}",
+                        f"{seconds:.1f}",
+                        f"{seconds / ours:.2f}x",
+                        str(parts),
+                    ]
+                )
+            _clear(root / "out", root / "scratch")
         seconds = _disk_seconds(root, size)
         row(["only writing and syncing as many bytes", f"{seconds:.1f}", f"{seconds / ours:.2f}x", ""])
     heading("The second job's stages, in seconds", *stages)

@@ -21,8 +21,6 @@ _ANSWER_SECONDS = 60
 # Long enough for a worker to be started again.
 _WORKERLESS_SECONDS = 60
 _LOOK_SECONDS = 0.005
-# A worker fetches the input of every task that it is given, so it is given only the next few.
-_TASKS_PER_THREAD = 2
 _PRIORITIES = {"high": 1, "normal": 0, "low": -1}
 
 
@@ -53,6 +51,8 @@ class Session:
             raise
         self.workers = len(workers)
         self.threads = sum(worker["nthreads"] for worker in workers)
+        # A worker fetches the input of every task that it is given, so it gets only one more than it can run.
+        self._window = self.threads + self.workers
         self.part_bytes: int = min(worker[PLUGIN]["part_bytes"] for worker in workers)
         self._device = "cuda" if all(worker[PLUGIN]["device"] == "cuda" for worker in workers) else "cpu"
 
@@ -94,7 +94,7 @@ class Session:
         since, waiting, running, found = self.progress, enumerate(tasks), dict[int, Future](), dict[int, Any]()
         failure = None
         while True:
-            while not failure and len(running) < _TASKS_PER_THREAD * self.threads and (drawn := next(waiting, None)):
+            while not failure and len(running) < self._window and (drawn := next(waiting, None)):
                 running[drawn[0]] = drawn[1]
             if not running:
                 break

@@ -15,9 +15,9 @@ from service.cluster.worker.engine import Engine
 from service.errors import out_of_memory
 from service.settings import Settings
 
-# While one task computes, others read, decode, encode and write.
-_MOST_THREADS = 4
-# A part is cut so that every thread can sort one at once, and so that one fits the device with room to spare.
+# While one step computes, others read, decode and encode. Further tasks wait for the disk to take their parts.
+_MOST_STEPS, _SYNCING_TASKS = 4, 2
+# A part is cut so that every step can sort one at once, and so that one fits the device with room to spare.
 _PARTS_IN_HOST_BUDGET, _PARTS_IN_DEVICE_BUDGET, _LARGEST_PART = 48, 5, GIB
 # Dask spills from 60% of its share. The rest is for blocks that tasks have in hand.
 _IN_HAND = 0.4
@@ -36,7 +36,8 @@ class EnginePlugin(WorkerPlugin):  # type: ignore[misc]
         self._host_bytes = min(settings.host_memory_limit or worker_host_bytes(total), total)
         self.dask_bytes = self._host_bytes // 2
         self.largest_block = int(self.dask_bytes * _IN_HAND)
-        self.threads = min(_MOST_THREADS, max(2, len(os.sched_getaffinity(0))))
+        steps = min(_MOST_STEPS, max(2, len(os.sched_getaffinity(0))))
+        self.threads = steps + _SYNCING_TASKS
         scratch_bytes = settings.disk_limit and ceil_div(settings.disk_limit, _SCRATCH_IN_DISK_BUDGET)
         self.spill_bytes = settings.disk_limit and settings.disk_limit - (scratch_bytes or 0)
         own = {
@@ -44,7 +45,7 @@ class EnginePlugin(WorkerPlugin):  # type: ignore[misc]
             "host_memory_limit": self._host_bytes - self.dask_bytes,
             "disk_limit": scratch_bytes,
         }
-        self.engine = Engine(settings.model_copy(update=dict.fromkeys(_SERVERS_ONLY) | own), self.threads)
+        self.engine = Engine(settings.model_copy(update=dict.fromkeys(_SERVERS_ONLY) | own), steps)
 
     def setup(self, worker: Worker) -> None:
         """The engine is ready by now: Dask would bury the cause of a failed start in tracebacks."""

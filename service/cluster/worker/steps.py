@@ -1,6 +1,5 @@
 """What a task asks of its worker's engine. Each is an ordinary job there, with the budgets and recovery of one."""
 
-import json
 import mmap
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
@@ -27,6 +26,7 @@ from service.pipeline import Pipeline
 from service.queue import Place
 from service.runtime import Runtime
 from service.sources import RawLayout, Stored
+from service.storage.data_root import Draft
 from service.table_job import TableJob
 from service.table_request import TableRequest, question_of
 from service.tables.messages import OfPart, Question
@@ -107,13 +107,19 @@ def look_at_answer(options: Options, data: Data, look: Callable[[Block], T]) -> 
 
 def write(options: Options, data: Data, of_part: OfPart) -> tuple[int, int]:
     """To the options' `out_path`. Returns its rows and its bytes."""
+    path = options.out_path
+    assert path is not None
 
     async def step(runtime: Runtime, place: Place, held: ExitStack) -> tuple[int, int]:
         pipeline = await _pipeline(options, data, of_part, runtime, place, held)
-        body = (await pipeline.deliver(await pipeline.compute_here(None))).body
-        assert isinstance(body, bytes)
-        summary = json.loads(body)
-        return summary["shape"][0], summary["bytes"]
+        content, _, layout, _ = await pipeline.compute_here(None)
+        if not isinstance(draft := content, Draft):
+            draft = held.enter_context(await opened_in_thread(partial(runtime.data_root.draft, path, content.size)))
+            await draft.write(content, 0)
+        with draft.retain():
+            held.close()  # the next step need not wait for the disk
+            await in_thread(partial(runtime.data_root.publish, path, draft, overwrite=True), draft)
+        return layout.shape[0], content.size
 
     return _run(step, data.path if isinstance(data, Part) else None)
 
