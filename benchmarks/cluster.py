@@ -110,8 +110,8 @@ def _disk_seconds(root: Path, size: int) -> float:
     return seconds
 
 
-def _with_sortyard(root: Path, rows: int) -> tuple[float, dict[str, float]]:
-    """The second job's seconds, and its stages'."""
+def _with_sortyard(root: Path, rows: int) -> float:
+    """The second job's seconds."""
     flags = ["--cluster", f"local:{_WORKERS}", "--device-memory-limit", str(_DEVICE_BYTES), "--data-root", str(root)]
     (root / "tiny").mkdir()
     np.save(root / "tiny" / "part.npy", np.arange(9))
@@ -124,34 +124,26 @@ def _with_sortyard(root: Path, rows: int) -> tuple[float, dict[str, float]]:
         for title in ("first job", "second job"):
             response = sort(path="in", out_path="out", by="key")
             sizes, seconds = check_output(root / "out", rows), response.elapsed.total_seconds()
-            balance = f"{len(sizes)}, the largest {max(sizes) * len(sizes) / rows:.2f}x the mean"
-            row([f"Sortyard, {title}", f"{seconds:.1f}", "", balance])
+            stages = re.findall(r"(\w+);dur=([\d.]+)", response.headers["server-timing"])
+            notes = ", ".join(f"{stage} {float(spent) / 1000:.2f}" for stage, spent in stages)
+            notes += f"; {len(sizes)} parts, the largest {max(sizes) * len(sizes) / rows:.2f}x the mean"
+            row([f"Sortyard, {title}", f"{seconds:.1f}", "", notes])
             _clear(root / "out")
-    stages = re.findall(r"(\w+);dur=([\d.]+)", response.headers["server-timing"])
-    return seconds, {stage: float(spent) / 1000 for stage, spent in stages}
+    return seconds
 
 
 def run(size: int) -> None:
     rows = size // _ROW_BYTES
-    heading(f"{size / _GIB:g} GiB in {_PARTS} Parquet parts", "", "seconds", "over Sortyard's second job", "parts")
+    heading(f"{size / _GIB:g} GiB in {_PARTS} Parquet parts", "", "seconds", "over Sortyard's second job", "notes")
     with TemporaryDirectory() as folder:
         write_input((root := Path(folder)) / "in", rows)
-        ours, stages = _with_sortyard(root, rows)
-        for shuffle in _SHUFFLES:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                times = pool.submit(_with_dask, root, shuffle).result()
-            parts = len(check_output(root / "out", rows))
-            for title, seconds in zip(("until it returns", "with its files synced"), times, strict=True):
-                row(
-                    [
-                        f"Dask DataFrame, {shuffle} shuffle, {title}",
-                        f"{seconds:.1f}",
-                        f"{seconds / ours:.2f}x",
-                        str(parts),
-                    ]
-                )
-            _clear(root / "out", root / "scratch")
+        ours = _with_sortyard(root, rows)
         seconds = _disk_seconds(root, size)
         row(["only writing and syncing as many bytes", f"{seconds:.1f}", f"{seconds / ours:.2f}x", ""])
-    heading("The second job's stages, in seconds", *stages)
-    row([f"{seconds:.2f}" for seconds in stages.values()])
+        for shuffle in _SHUFFLES:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                returned, synced = pool.submit(_with_dask, root, shuffle).result()
+            check_output(root / "out", rows)
+            notes = f"{synced:.1f} with its files synced"
+            row([f"Dask DataFrame, {shuffle} shuffle", f"{returned:.1f}", f"{returned / ours:.2f}x", notes])
+            _clear(root / "out", root / "scratch")
