@@ -1,5 +1,6 @@
 """The driver process. A job runs on a thread, so that this one notices the loss of the server or the cluster."""
 
+import asyncio
 import logging
 import os
 import pickle
@@ -61,6 +62,8 @@ class _Driver:
                     if isinstance(options, SortOptions)
                     else scan(session, options, request)
                 )
+            except (Exception, asyncio.CancelledError) as error:
+                raise session.explained(error) from None
             finally:
                 self._session = None
 

@@ -4,16 +4,17 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
 from itertools import count
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
-from distributed.client import FutureCancelledError
+from distributed.comm import CommClosedError
 
 from service.cluster import messages as m
 from service.cluster.dask_setup import MORE_PARTS, PLUGIN, RESOURCE, TaskFailed
 from service.cluster.security import security_for
-from service.errors import Problem, StartupError, out_of_memory
+from service.errors import Problem, out_of_memory
 from sortyard import __version__
 
 _CONNECT_SECONDS = 5
@@ -39,7 +40,7 @@ class Session:
         try:
             security = security_for(scheduler, "client")
             self._client = Client(scheduler, security=security, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, StartupError) as error:
+        except Exception as error:  # a handshake that is cut off fails in many ways
             cause = error.__cause__ or error
             detail = f"The cluster's scheduler cannot be reached: {cause}. Check it and SORTYARD_CLUSTER."
             raise Problem("not_ready", detail) from None
@@ -104,24 +105,19 @@ class Session:
             running = {at: task for at, task in running.items() if at not in ended}
             if failed := [at for at, task in ended.items() if task.status in ("error", "cancelled")]:
                 first = ended[min(failed)]
-                failure = _lost() if first.status == "cancelled" else self._explained(first.exception())
+                failure = _lost() if first.status == "cancelled" else first.exception()
                 running = {at: task for at, task in running.items() if at < min(failed)}
             elif not failure:
-                found |= self._fetched(ended)
+                found |= self._client.gather(ended)
                 if until is not None:
                     self.progress = since + (until - since) * len(found) / total
                     self._report(self.progress)
         if failure:
-            raise failure
+            raise self.explained(failure)
         return [found[at] for at in range(total)]
 
-    def _fetched(self, tasks: dict[int, Future]) -> dict[int, Any]:
-        try:
-            return dict(self._client.gather(tasks))
-        except Exception as error:  # one was lost, and failed when it ran again
-            raise self._explained(error) from None
-
-    def _explained(self, error: BaseException) -> BaseException:
+    def explained(self, error: BaseException) -> BaseException:
+        """The problem that an error of Dask's stands for, or else the error."""
         if isinstance(error, TaskFailed):
             return error.problem()
         if isinstance(error, KilledWorker):
@@ -133,7 +129,11 @@ class Session:
             worker = next((str(w["name"]) for address, w in self._workers().items() if address in words), None)
             detail = f"On {f'worker {worker}' if worker else 'a worker'}. {refusal.detail} {MORE_PARTS}"
             return Problem(refusal.code, detail, **refusal.fields, worker=worker)
-        return _lost() if isinstance(error, FutureCancelledError | ConnectionError) else error
+        if isinstance(error, CancelledError | asyncio.CancelledError | CommClosedError | ConnectionError):
+            return _lost()
+        if not isinstance(error, Problem):
+            self._workers()  # which raises if the scheduler's loss was the cause
+        return error
 
     def _workers(self) -> dict[str, dict[str, Any]]:
         client = self._client
