@@ -238,5 +238,6 @@ assert not {{"pyarrow", "pandas", "polars"}} & sys.modules.keys()
 sys.path[:] = [folder for folder in sys.path if "-packages" not in folder]
 client.download({client.upload(TABLE).id!r})
 """
-    result = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True)
+    env = environment(with_pandas=True)
+    result = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
     assert "ImportError: tables need pyarrow" in result.stderr

@@ -107,7 +107,7 @@ class Dictionaries:
         parts = [layouts.converted(indices_of(values), indices_type(plain)) for values in held]
         chunks = inner.restored(parts, list(map(inner.note, held))).chunks
         values, codes = _distinct(with_dictionary(pa.concat_arrays(list(map(indices_of, chunks))), chunks[0]))
-        fits = len(values) <= np.iinfo(index_type.to_pandas_dtype()).max + 1
+        fits = len(values) <= 1 << (index_type.bit_width - pa.types.is_signed_integer(index_type))
         codes = codes.cast(index_type if fits else pa.int64())
         starts = np.cumsum([0, *map(len, held)]).tolist()
         values = layouts.converted(values, type) if values.type == plain else values

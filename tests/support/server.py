@@ -24,6 +24,7 @@ from tests.support import faults
 
 ROOT = Path(__file__).parents[2]
 KERNEL_CACHE = ROOT / "build" / "test-kernels"
+NOT_INSTALLED = ROOT / "tests" / "support" / "not_installed"
 
 
 def wait_for(condition, seconds=30):
@@ -34,9 +35,10 @@ def wait_for(condition, seconds=30):
     return result
 
 
-def environment(**settings):
+def environment(with_pandas=False, **settings):
     env = {name: value for name, value in os.environ.items() if not name.startswith("SORTYARD_")}
-    env["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "client"), *filter(None, [env.get("PYTHONPATH")])])
+    folders = [ROOT, ROOT / "client", None if with_pandas else NOT_INSTALLED, env.get("PYTHONPATH")]
+    env["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, folders)))
     # Or else each of some hundreds of processes compiles our modules, and starts threads that spin.
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     env["OPENBLAS_NUM_THREADS"] = "1"
@@ -83,6 +85,7 @@ def _forks():
 def _run_module(command, env, log):
     os.environ.clear()
     os.environ.update(env)
+    sys.path.insert(0, str(NOT_INSTALLED))
     with log.open("a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
