@@ -74,13 +74,15 @@ class LocalCluster:
             async with _child(
                 SCHEDULER_MODULE, start_workers, DASK_TEMPORARY_DIRECTORY=str(self._scratch)
             ) as scheduler:
-                return await asyncio.shield(scheduler.exited)
+                try:
+                    return await asyncio.shield(scheduler.exited)
+                finally:  # the workers end first, or they would log the loss of their scheduler
+                    self._address = None
+                    for worker in workers:
+                        worker.cancel()
+                    await asyncio.gather(*workers, return_exceptions=True)
         finally:
-            self._address = None
             self._started.set()
-            for worker in workers:
-                worker.cancel()
-            await asyncio.gather(*workers, return_exceptions=True)
 
     async def _live_as_worker(self, number: int, start: m.StartWorker) -> str:
         def settle(_: object = None) -> None:
