@@ -8,22 +8,22 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import httpx
 
 _START_SECONDS = 300
 
 
-def wait_ready(url: str) -> None:
+def _becomes_ready(url: str, process: subprocess.Popen[bytes]) -> bool:
     deadline = time.monotonic() + _START_SECONDS
     with httpx.Client(trust_env=False) as http:
-        while time.monotonic() < deadline:
+        while process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):
                 if http.get(f"{url}/readyz").status_code == 200:
-                    return
+                    return True
             time.sleep(0.01)
-    raise SystemExit("the server did not become ready")
+    return False
 
 
 def resident_bytes(worker: int) -> int:
@@ -45,10 +45,12 @@ def serving(*flags: str, command: Sequence[str] = ("sortyard", "serve")) -> Iter
     env = {name: value for name, value in os.environ.items() if not name.startswith("SORTYARD_API_KEYS")}
     with (
         TemporaryDirectory() as state,
-        subprocess.Popen(arguments, stderr=subprocess.DEVNULL, env=env | {"SORTYARD_STATE_DIR": state}) as process,
+        NamedTemporaryFile() as log,
+        subprocess.Popen(arguments, stderr=log, env=env | {"SORTYARD_STATE_DIR": state}) as process,
     ):
         try:
-            wait_ready(url := f"http://127.0.0.1:{port}")
+            if not _becomes_ready(url := f"http://127.0.0.1:{port}", process):
+                raise SystemExit(f"the server did not become ready:\n{Path(log.name).read_text()[-2000:]}")
             yield url
         finally:
             process.terminate()
