@@ -281,7 +281,8 @@ def test_exhaustion_is_a_507_that_names_the_worker(jobs):
     assert (refusal["resource"], refusal["part"], refusal["spill_fits"]) == ("device", f"{path}/part.1.npy", True)
     wait_for(lambda: not jobs.hidden())
     assert not folder.exists()
-    _, folder = jobs.post("sort", path, by="k", spill="true")
+    response, folder = jobs.post("sort", path, by="k", spill="true")
+    assert response.status_code == 200, response.text
     assert np.array_equal(together(read_parts(folder)), items[np.argsort(items["k"], kind="stable")])
 
 

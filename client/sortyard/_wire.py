@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from sortyard import _formats, _tables
 from sortyard._errors import ServerError
+from sortyard._literals import undisturbed
 
 JSON, NPY, NPZ, RAW, ARROWS = (_formats.MEDIA_TYPES[name] for name in ("json", "npy", "npz", "raw", "arrows"))
 
@@ -122,10 +123,14 @@ def _encode_table(table: Mapping[str, Any]) -> Payload:
 
 def read_npy_header(head: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
     """The shape, whether in Fortran order, the type, and where the items start."""
-    file = io.BytesIO(head)
-    first = npy_format.read_magic(file) == (1, 0)
-    read = npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0
-    return *read(file, max_header_size=LONGEST_NPY_HEADER), file.tell()
+
+    def parse() -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+        file = io.BytesIO(head)
+        first = npy_format.read_magic(file) == (1, 0)
+        read = npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0
+        return *read(file, max_header_size=LONGEST_NPY_HEADER), file.tell()
+
+    return undisturbed(parse)
 
 
 def _with_floats(value: Any) -> Any:
@@ -173,7 +178,7 @@ def decode(answer: Answer) -> Any:
     if format in ("json", "jsonl"):
         return _with_floats(answer.json() if format == "json" else _records(body.tobytes()))
     if format == "npz":
-        return dict(np.load(io.BytesIO(body.data)))
+        return undisturbed(lambda: dict(np.load(io.BytesIO(body.data))))
     if format in _formats.COLUMNAR:
         return _tables.read(body.data, format)
     if format in ("csv", "tsv"):

@@ -12,6 +12,7 @@ from service.errors import Problem
 from service.formats import records
 from service.formats.media import NPY_MAGIC
 from service.formats.schema import Schema, array_schema, check_dtype, is_valid_shape
+from sortyard._literals import undisturbed
 
 PREAMBLE_BYTES = 12
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit
@@ -50,11 +51,11 @@ def parse_header(header: bytes) -> Schema:
 
 def read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     if header[6] == 1:
-        return npy_format.read_array_header_1_0(io.BytesIO(header[8:]))
+        return undisturbed(lambda: npy_format.read_array_header_1_0(io.BytesIO(header[8:])))
     if header[6] == 3:  # version 2 in UTF-8, for which NumPy has no public reader
         text = header[12:].decode().encode("ascii", "backslashreplace")
         header = header[:8] + len(text).to_bytes(4, "little") + text
-    return npy_format.read_array_header_2_0(io.BytesIO(header[8:]), max_header_size=len(header))
+    return undisturbed(lambda: npy_format.read_array_header_2_0(io.BytesIO(header[8:]), max_header_size=len(header)))
 
 
 @lru_cache(maxsize=256)

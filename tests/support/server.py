@@ -240,7 +240,9 @@ class Server:
                 self.process.wait(20)
             finally:
                 self.process.kill()
-        assert "Traceback" not in self.log, self.log
+        # Only its surroundings, since in a whole log it is easily cut off.
+        at = (log := self.log).find("Traceback")
+        assert at < 0, log[max(0, at - 1000) : at + 6000]
 
 
 def read_response(connection):

@@ -9,6 +9,8 @@ import pyarrow as pa
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from sortyard._literals import undisturbed
+
 Dtype = np.dtype[Any]
 
 _DTYPE = b"sortyard.dtype"
@@ -25,7 +27,8 @@ def noted_dtype(field: pa.Field) -> Dtype | None:
     """None unless the field is of cells that are bytes."""
     if pa.types.is_fixed_size_binary(field.type) and _DTYPE in (field.metadata or {}):
         with suppress(Exception):  # an Arrow file can say anything here
-            dtype: Dtype = npy_format.descr_to_dtype(ast.literal_eval(field.metadata[_DTYPE].decode()))["item"]
+            noted = undisturbed(lambda: ast.literal_eval(field.metadata[_DTYPE].decode()))
+            dtype: Dtype = npy_format.descr_to_dtype(noted)["item"]
             if dtype.itemsize == field.type.byte_width and not dtype.hasobject:
                 return dtype
     return None
