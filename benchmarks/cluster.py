@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -25,6 +26,8 @@ _WORKERS, _DEVICE_BYTES = 4, 2 * _GIB
 _PARTS, _ROW_BYTES = 64, 16
 # Its default, and the other one in a single stage.
 _SHUFFLES = {"p2p": {}, "tasks": {"shuffle_method": "tasks", "max_branch": _PARTS}}
+# So few that no two are sorted together: each is a run, with a piece for every output part.
+_TINY_PARTS = 24
 _CORES = len(os.sched_getaffinity(0))
 
 
@@ -110,6 +113,23 @@ def _disk_seconds(root: Path, size: int) -> float:
     return seconds
 
 
+def _pieces_a_second(root: Path, sort: Callable[..., httpx.Response]) -> float:
+    """From how much longer the same few keys take as many runs than as one, when both are cut into as many parts."""
+    keys = scrambled(np.arange(_TINY_PARTS * _PARTS * 64))
+
+    def seconds(runs: int) -> float:
+        (root / (path := f"runs-{runs}")).mkdir()
+        for number, part in enumerate(np.split(keys, runs)):
+            np.save(root / path / f"{number}.npy", part)
+        spent, _ = timed(lambda: sort(path=path, out_path="out", overwrite="true", parts=_PARTS), 3, warm_up=False)
+        found = np.concatenate([np.load(part) for part in sorted((root / "out").glob("*.npy"))])
+        check(np.array_equal(found, np.sort(keys)), f"the keys of {runs} tiny parts")
+        _clear(root / "out")
+        return spent
+
+    return (_TINY_PARTS - 1) * _PARTS / (seconds(_TINY_PARTS) - seconds(1))
+
+
 def _with_sortyard(root: Path, rows: int) -> float:
     """The second job's seconds."""
     flags = ["--cluster", f"local:{_WORKERS}", "--device-memory-limit", str(_DEVICE_BYTES), "--data-root", str(root)]
@@ -117,7 +137,7 @@ def _with_sortyard(root: Path, rows: int) -> float:
     np.save(root / "tiny" / "part.npy", np.arange(9))
     with serving(*flags) as url, httpx.Client(base_url=url, timeout=None, trust_env=False) as http:
 
-        def sort(**options: str) -> httpx.Response:
+        def sort(**options: str | int) -> httpx.Response:
             return http.post("/v1/sort", params=options | {"cluster": "true"}).raise_for_status()
 
         sort(path="tiny", out_path="tiny", overwrite="true")  # waits for the workers
@@ -129,6 +149,7 @@ def _with_sortyard(root: Path, rows: int) -> float:
             notes += f"; {len(sizes)} parts, the largest {max(sizes) * len(sizes) / rows:.2f}x the mean"
             row([f"Sortyard, {title}", f"{seconds:.1f}", "", notes])
             _clear(root / "out")
+        row(["Sortyard, tiny pieces", "", "", f"{_pieces_a_second(root, sort):,.0f} a second"])
     return seconds
 
 
