@@ -90,10 +90,14 @@ class Admission:
         """Those of `sizes`, then the room and the scratch."""
         pieces = placement.pieces
         more = (pieces.room_bytes, 0 if pieces.staged else pieces.scratch_bytes) if pieces else (0, 0)
-        leases = await self._runtime.arena.lease(*sizes, *more)
+        arena, sizes = self._runtime.arena, sizes + more
+        taken = iter(await arena.lease(*filter(None, sizes)))
+        leases = [next(taken) if size else arena.nothing for size in sizes]
         for lease in leases[:-2]:
-            self._held.enter_context(lease)
-        self._workspace += leases[-2:]
+            if lease.size:
+                self._held.enter_context(lease)
+        if pieces:
+            self._workspace += leases[-2:]
         return leases
 
     async def _scratch(self, placement: Placement, lease: Lease) -> Lease | OnDisk:

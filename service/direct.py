@@ -211,6 +211,12 @@ def _protocol_of(scope: Mapping[str, Any]) -> DirectProtocol | None:
     return protocol
 
 
+def has_arrived(scope: Mapping[str, Any]) -> bool:
+    """Whether ASGI's `receive` is known to return at once, and so needs no timer."""
+    protocol = _protocol_of(scope)
+    return protocol is not None and protocol.cycle.scope is scope and protocol.cycle.message_event.is_set()
+
+
 def hang_up(scope: Mapping[str, Any]) -> None:
     """Drops the connection now. An ordinary close would wait for a caller who is not reading."""
     if protocol := _protocol_of(scope):

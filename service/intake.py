@@ -55,19 +55,25 @@ class Intake:
         self._raw = raw
         self._held = held  # the job's memory is released when this closes
         self._admission = admission
-        self._decoding = AsyncExitStack()  # the undecoded body and its helper
+        self._decoding: AsyncExitStack | None = None  # the undecoded body and its helper
 
     async def plan(self) -> Work | TableRequest:
-        async with self._decoding:
+        try:
             found = await self._inspect()
             return self._prepare(found.schema, found.format, found.origin) if isinstance(found, _Found) else found
+        finally:
+            if self._decoding:
+                await self._decoding.aclose()
 
     async def admit(self) -> Admitted | TableRequest:
-        async with self._decoding:
+        try:
             found = await self._inspect()
             if not isinstance(found, _Found):
                 return found
             return await found.load(self._prepare(found.schema, found.format, found.origin))
+        finally:
+            if self._decoding:
+                await self._decoding.aclose()
 
     async def _inspect(self) -> _Found | TableRequest:
         source = self._source
@@ -177,9 +183,10 @@ class Intake:
             return _Found(reader.schema, format, load_inline)
 
         most = json_reader.MAX_BYTES if format == "json" else None
-        text = self._decoding.enter_context(await source.read_rest(self._arena, most))
+        decoding = self._decoding = AsyncExitStack()
+        text = decoding.enter_context(await source.read_rest(self._arena, most))
         json_reader.check_size(format, text.size)
-        decoder = await self._decoding.enter_async_context(self._runtime.helpers.borrow(text))
+        decoder = await decoding.enter_async_context(self._runtime.helpers.borrow(text))
         span = helper.Measure(format, text.offset, text.offset + text.size)
         working = (await decoder.ask(span)).size
         self._check_host(text.size, working)
@@ -192,7 +199,7 @@ class Intake:
             self._runtime.budgets.check(work)
             lease = await self._admission.lease(work, work.data.size)
             await decoder.ask(helper.Fill(lease.offset), lease)
-            await self._decoding.aclose()  # its memory may be needed for the answer
+            await decoding.aclose()  # its memory may be needed for the answer
             return await self._admission.admit(work, self._held.enter_context(InMemory(lease)))
 
         return _Found(schema, format, load)

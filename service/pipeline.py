@@ -56,8 +56,7 @@ async def run_request(runtime: Runtime, request: Request, options: Options) -> R
         ExitStack() as held,
     ):
         pipeline = Pipeline(runtime, Call.of(request, options, tenant, place), held)
-        async with body.supervised(options.timeout):
-            answer = await pipeline.compute(body)
+        answer = await body.supervised(pipeline.compute(body), options.timeout)
         return respond(await pipeline.deliver(answer), runtime.settings.upload_timeout)
 
 
