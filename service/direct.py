@@ -71,7 +71,7 @@ class Pace:
 class DirectProtocol(HttpToolsProtocol):
     """Also drops a connection that goes for the keep-alive time with no request under way.
 
-    uvicorn's own timer starts only after an answer, and any byte stops it for good. This one belongs
+    uvicorn's own timer starts only after an answer, and any byte stops it for good. The one in its place belongs
     to the connection, so that a request pays nothing for it.
     """
 
@@ -103,6 +103,12 @@ class DirectProtocol(HttpToolsProtocol):
             self._look_later(pace)
         else:
             self.transport.abort()
+
+    def on_response_complete(self) -> None:
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+        else:  # all that it would do, but for its timer
+            self.flow.resume_reading()
 
     def on_headers_complete(self) -> None:
         if self.scheme == "http":

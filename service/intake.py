@@ -1,7 +1,7 @@
 """Gets a job's data into the arena, refusing what cannot fit as soon as that is known."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from service.errors import Problem, out_of_memory
 from service.formats import codec, helper, json_reader, media, npy
 from service.formats.media import Format
 from service.formats.schema import Schema, check_length
+from service.holding import Holdings
 from service.options import Options
 from service.runtime import Runtime
 from service.sources import RawLayout, Source, Stored, spool
@@ -44,7 +45,7 @@ class Intake:
         accepted: media.Accepted,
         source: Source,
         raw: RawLayout,
-        held: ExitStack,
+        held: Holdings,
         admission: Admission,
     ) -> None:
         self._runtime = runtime
@@ -139,7 +140,7 @@ class Intake:
     async def _inspect_raw(self) -> _Found:
         if schema := self._raw.schema(self._source.size):
             return self._packed(schema, "raw", 0)
-        data = self._held.enter_context(await self._source.read_rest(self._arena))
+        data = self._held.add(await self._source.read_rest(self._arena))
         schema = self._raw.schema(data.size)
         assert schema is not None
         check_length(schema, data.size)
@@ -200,7 +201,7 @@ class Intake:
             lease = await self._admission.lease(work, work.data.size)
             await decoder.ask(helper.Fill(lease.offset), lease)
             await decoding.aclose()  # its memory may be needed for the answer
-            return await self._admission.admit(work, self._held.enter_context(InMemory(lease)))
+            return await self._admission.admit(work, self._held.add(InMemory(lease)))
 
         return _Found(schema, format, load)
 
