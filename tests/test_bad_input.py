@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.processes import started_with
 from tests.support.server import npy, npz, problem, read_response, wait_for
 
 X = np.arange(100, dtype="i4")
@@ -189,7 +190,7 @@ def test_a_decoder_that_dies_takes_only_its_request(start):
     server = start()
     body = "[" + "1," * 50_000 + "1]"
     server.post("sort", body)
-    [helper] = [child for child in server.family() if "service.formats.helper" in child.cmdline()]
+    [helper] = started_with("service.formats.helper", server.family())
     os.kill(helper.pid, signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
         doomed = pool.submit(server.post, "sort", body)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import sortyard
 from tests.support.cluster import Jobs, assert_same, encoded, read_parts, split, together, write_parts
+from tests.support.processes import is_gone
 from tests.support.server import Server, environment, problem, wait_for
 
 WORKERS = 3
@@ -33,7 +34,7 @@ def jobs(request, tmp_path_factory):
     family = server.family()
     server.close()
     assert "replacing" not in server.log, server.log
-    wait_for(lambda: not any(process.is_running() and process.status() != "zombie" for process in family))
+    wait_for(lambda: all(map(is_gone, family)))
 
 
 def keys(kind, count=ROWS):

@@ -11,6 +11,7 @@ import pytest
 from distributed import Client
 
 from tests.support.cluster import Cluster, Jobs, assert_same, free_port, read_parts, split, together, write_parts
+from tests.support.processes import is_gone, started_with
 from tests.support.server import ROOT, environment, problem, refusal_to_start, wait_for
 
 TLS = "DASK_DISTRIBUTED__COMM__TLS__"
@@ -45,10 +46,6 @@ def sorted_by_numpy(table):
     return table.take(np.argsort(table["k"].to_numpy(), kind="stable"))
 
 
-def ended(process):
-    return not process.is_running() or process.status() == "zombie"
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_workers_and_the_scheduler_may_die(start, clusters, root, device):
     cluster = clusters("a", "b", "c", device=device)
@@ -66,7 +63,7 @@ def test_workers_and_the_scheduler_may_die(start, clusters, root, device):
         wait_for(lambda: holds_pieces("a"))
         family = psutil.Process(cluster.processes["a"].pid).children()
         cluster.processes["a"].kill()
-        [engine] = [p for p in psutil.Process(cluster.processes["b"].pid).children() if "gpu.worker" in p.cmdline()]
+        [engine] = started_with("gpu.worker", psutil.Process(cluster.processes["b"].pid).children())
         engine.kill()
         assert jobs.describe(job)["progress"] < 0.6
         wait_for(lambda: jobs.describe(job)["progress"] > 0.5, 60)
@@ -77,7 +74,7 @@ def test_workers_and_the_scheduler_may_die(start, clusters, root, device):
         assert_same(together(parts), sorted_by_numpy(table))
         assert_same(together(parts), jobs.alone("sort", table, "parquet", by="k"))
         assert max(map(len, parts)) <= 1.5 * len(table) / 48
-        assert "replacing the worker" in cluster.log("b") and all(map(ended, family))
+        assert "replacing the worker" in cluster.log("b") and all(map(is_gone, family))
 
         job, folder = jobs.submit("sort", path, by="k", parts=48)
         wait_for(lambda: holds_pieces("b"))
@@ -154,7 +151,7 @@ def test_dask_spills_what_the_host_budget_cannot_hold_until_the_disk_cannot(star
 
 def test_a_local_cluster_is_kept_alive_and_its_job_outlasts_the_server(start, root, tmp_path):
     def child(module):
-        return [process for process in jobs.server.family() if f"service.cluster.{module}" in process.cmdline()]
+        return started_with(f"service.cluster.{module}", jobs.server.family())
 
     settings = {"folder": tmp_path, "cluster": "local:1", "data_root": root}
     jobs, table = Jobs(start(**settings), root), zipf_table(20_000)
@@ -165,7 +162,7 @@ def test_a_local_cluster_is_kept_alive_and_its_job_outlasts_the_server(start, ro
     listening = [c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"]
     assert set(listening) == {"127.0.0.1"}
     jobs.server.process.kill()
-    wait_for(lambda: all(map(ended, family)))
+    wait_for(lambda: all(map(is_gone, family)))
     assert jobs.hidden() and not folder.exists()
 
     jobs = Jobs(start(**settings), root)

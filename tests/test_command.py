@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
 
+from tests.support.processes import is_gone
 from tests.support.reference import assert_same_bits
 from tests.support.server import KERNEL_CACHE, environment, npy, wait_for
 
@@ -112,7 +113,7 @@ def test_a_private_server_follows_a_killed_command():
         [server] = wait_for(psutil.Process(command.pid).children)
         wait_for(lambda: "serve" in server.cmdline())
         command.kill()
-    wait_for(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: is_gone(server))
 
 
 def test_datasets_outlive_private_servers(run, start, tmp_path):

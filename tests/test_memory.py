@@ -1,13 +1,13 @@
 """Running out of memory is a 507, and never a crash or a wrong answer."""
 
 import json
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from tests.support.processes import descriptors
 from tests.support.reference import assert_same_bits
 from tests.support.server import load, npy, npz, problem, read_response, wait_for
 
@@ -21,7 +21,7 @@ def shuffled(count, dtype="i8"):
 def resident(server):
     """Private memory, plus the arena once."""
     family = server.family()
-    arena = next(fd for fd in os.scandir(f"/proc/{family[0].pid}/fd") if "arena" in os.readlink(fd))
+    arena = next(path for path, target in descriptors(family[0]).items() if "arena" in target)
     return arena.stat().st_blocks * 512 + sum((info := p.memory_info()).rss - info.shared for p in family)
 
 

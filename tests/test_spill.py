@@ -6,13 +6,13 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import sortyard
 from tests.support import data, reference
+from tests.support.processes import descriptors
 from tests.support.reference import assert_same_bits
 from tests.support.server import Server, environment, load, npy, npz, problem, read_response, wait_for
 
@@ -40,11 +40,7 @@ def diskbound(backend, tmp_path_factory):
 
 
 def scratch_files(server):
-    links = []
-    for process in server.family():
-        for descriptor in os.scandir(f"/proc/{process.pid}/fd"):
-            with suppress(FileNotFoundError):
-                links.append(os.readlink(descriptor))
+    links = [link for process in server.family() for link in descriptors(process).values()]
     return [link for link in links if link.startswith(str(server.folder)) and link.endswith("(deleted)")]
 
 

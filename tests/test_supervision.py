@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.support.processes import is_gone
 from tests.support.reference import assert_same_bits
 from tests.support.server import load, problem, read_response, wait_for
 
@@ -32,13 +33,6 @@ def queue_up(server, pool, count):
         wait_for(lambda: server.used()[2] == len(jobs))
     time.sleep(0.1)
     return jobs
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("death", ["illegal_address", "poisoned_allocation", "abort", "hang", "SIGKILL", "SIGSTOP"])

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import sortyard
+from tests.support.processes import descriptors
 from tests.support.reference import assert_same_bits
 from tests.support.server import Server, npy, problem, read_response, wait_for
 
@@ -43,7 +44,7 @@ def test_the_socket_is_borrowed_only_by_our_own_server(either):
         process = psutil.Process(either.process.pid)
         [found] = [link for link in process.net_connections() if link.raddr == ours]
         inode = os.readlink(f"/proc/{process.pid}/fd/{found.fd}")
-        return sum(os.readlink(entry) == inode for entry in os.scandir(f"/proc/{process.pid}/fd"))
+        return list(descriptors(process).values()).count(inode)
 
     with either.open_request(RAW, X.nbytes, KEY, body=X.tobytes()[:8_000_000]) as connection:
         time.sleep(0.3)
