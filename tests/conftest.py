@@ -76,7 +76,7 @@ def server(backend, tmp_path_factory):
 @pytest.fixture(scope="session")
 def plain(tmp_path_factory):
     """A shared server for tests in which the back end plays no part."""
-    running = Server(tmp_path_factory.mktemp("plain"), upload_timeout=1, host_memory_limit="1GiB")
+    running = Server(tmp_path_factory.mktemp("plain"), host_memory_limit="1GiB")
     yield running
     running.close()
 

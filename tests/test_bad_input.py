@@ -8,6 +8,7 @@ import signal
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.processes import started_with
-from tests.support.server import npy, npz, problem, read_response, wait_for
+from tests.support.server import Server, npy, npz, problem, read_response, wait_for
 
 X = np.arange(100, dtype="i4")
 JSON = {"content-type": "application/json"}
@@ -155,26 +156,36 @@ def test_unknown_routes(plain):
     assert plain.http.get("/v1/sort").headers["allow"] == "POST"
 
 
+@pytest.fixture(scope="module")
+def impatient(tmp_path_factory):
+    """Only for tests that want the time-out: a busy machine would make others meet it."""
+    with closing(Server(tmp_path_factory.mktemp("impatient"), forked=True, upload_timeout=1)) as running:
+        yield running
+        running.check_works()
+        running.wait_idle()
+
+
 @pytest.mark.parametrize("sent", [0, 1000, 3_000_000])
-def test_a_stalled_upload(plain, sent):
-    with plain.open_request("/v1/sort?dtype=int32", 4_000_000, body=bytes(sent)) as connection:
+def test_a_stalled_upload(impatient, sent):
+    with impatient.open_request("/v1/sort?dtype=int32", 4_000_000, body=bytes(sent)) as connection:
         problem(read_response(connection), 408, "upload_timeout")
         assert connection.recv(1) == b""
 
 
 @pytest.mark.parametrize("sent", [0, 2_000_000])
-def test_a_trickle_is_a_stall(plain, sent):
-    with plain.open_request("/v1/sort?dtype=int32", 4_000_000, body=bytes(sent)) as connection:
-        for _ in range(4):
-            time.sleep(0.2)
-            connection.send(b"0")
+def test_a_trickle_is_a_stall(impatient, sent):
+    with impatient.open_request("/v1/sort?dtype=int32", 4_000_000, body=bytes(sent)) as connection:
+        with suppress(ConnectionError):  # on a slow machine it has been cut off
+            for _ in range(4):
+                time.sleep(0.2)
+                connection.send(b"0")
         problem(read_response(connection), 408, "upload_timeout")
 
 
-def test_a_caller_that_never_reads_its_answer(plain):
-    with plain.open_request("/v1/sort?dtype=int32", 40_000_000, body=bytes(40_000_000)):
-        wait_for(lambda: plain.used()[1])
-        plain.wait_idle()
+def test_a_caller_that_never_reads_its_answer(impatient):
+    with impatient.open_request("/v1/sort?dtype=int32", 40_000_000, body=bytes(40_000_000)):
+        wait_for(lambda: impatient.used()[1])
+        impatient.wait_idle()
 
 
 def test_size_limits(start, plain):

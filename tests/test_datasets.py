@@ -158,8 +158,7 @@ def test_a_slow_part_keeps_its_turn(patient, durable):
 @either_kind
 def test_deleting_during_a_part(plain, durable):
     dataset = create(plain, size=len(BODY), durable=durable)
-    with plain.open_request(f"/v1/datasets/{dataset['id']}", len(BODY), body=BODY[:-1], method="PUT") as connection:
-        time.sleep(0.2)
+    with begin_part(plain, dataset, len(BODY), BODY[:-1]) as connection:
         assert delete(plain, dataset).status_code == 204
         assert_same_bits(plain.sort(X), np.sort(X))
         connection.sendall(BODY[-1:])
@@ -210,11 +209,13 @@ def test_a_stored_answer_shows_nothing_but_itself(plain):
 
 @either_kind
 def test_expiry(plain, durable):
-    datasets = [create(plain, b"[1]", durable=durable, ttl=0.3), create(plain, size=10, durable=durable, ttl=0.3)]
-    assert fetch(plain, datasets[0]).content == b"[1]"
-    wait_for(lambda: plain.used() == (0, 0, 0) and not files(plain))
+    kept = create(plain, b"[1]", durable=durable, ttl=600)
+    held = plain.used(), files(plain)
+    datasets = [create(plain, b"[2]", durable=durable, ttl=0.3), create(plain, size=10, durable=durable, ttl=0.3)]
+    wait_for(lambda: (plain.used(), files(plain)) == held)
     for dataset in datasets:
         problem(fetch(plain, dataset), 404, "not_found")
+    assert fetch(plain, kept).content == b"[1]"
 
 
 @pytest.mark.parametrize(

@@ -69,15 +69,21 @@ def test_the_result_is_what_the_request_would_have_answered(server):
     server.wait_idle()
 
 
-def test_ranges_chunked_bodies_deletion_and_expiry(start):
-    server = start(job_ttl=1.5)
-    deleted, expiring = (submit(server, "sort", iter([X.tobytes()]), dtype="int32") for _ in range(2))
-    assert result(server, deleted, range="bytes=-8").content == np.sort(X)[-2:].tobytes()
-    assert server.http.delete(f"/v1/jobs/{deleted}").status_code == 204
-    problem(server.http.get(f"/v1/jobs/{deleted}/result"), 404, "not_found")
-    assert describe(server, expiring, wait=60)["progress"] == 1
+def test_ranges_chunked_bodies_and_deletion(start):
+    server = start()
+    id = submit(server, "sort", iter([X.tobytes()]), dtype="int32")
+    assert result(server, id, range="bytes=-8").content == np.sort(X)[-2:].tobytes()
+    assert describe(server, id)["progress"] == 1
+    assert server.http.delete(f"/v1/jobs/{id}").status_code == 204
+    problem(server.http.get(f"/v1/jobs/{id}/result"), 404, "not_found")
     wait_for(lambda: not job_files(server))
-    problem(server.http.get(f"/v1/jobs/{expiring}"), 404, "not_found")
+
+
+def test_expiry(start):
+    server = start(job_ttl=0.3)
+    id = submit(server, "sort", X)
+    wait_for(lambda: not job_files(server))
+    problem(server.http.get(f"/v1/jobs/{id}"), 404, "not_found")
 
 
 def test_what_is_refused_at_once_leaves_nothing(start, tmp_path):
