@@ -1,13 +1,12 @@
 """Takes all the memory and disk that a job's placement needs, together, before its data is read."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
 from typing import NamedTuple
 
 from service.arena import Lease
 from service.content import InMemory, OnDisk
 from service.errors import Problem
-from service.holding import Held
+from service.holding import Held, Holdings
 from service.placement import Placement
 from service.runtime import Runtime
 from service.work import Work
@@ -26,18 +25,18 @@ class Admitted(NamedTuple):
 
 class Admission:
     def __init__(
-        self, runtime: Runtime, held: ExitStack, answer_file: Callable[[int], Awaitable[OnDisk]] | None = None
+        self, runtime: Runtime, held: Holdings, answer_file: Callable[[int], Awaitable[OnDisk]] | None = None
     ) -> None:
         self._runtime = runtime
         self._held = held  # the job's memory is released when this closes
         self._answer_file = answer_file
         self._workspace: list[Held] = []
-        held.callback(self.release_workspace)
+        held.on_close(self.release_workspace)
 
     async def admit(self, work: Work, present: InMemory | OnDisk | None = None, start: int = 0) -> Admitted:
         """If the job's `data` is not what was `present`, the caller fills it."""
         budgets = self._runtime.budgets
-        placement = budgets.check(work)
+        placement = work.placement(budgets)
         try:
             return await self._take(work, placement, present, start)
         except Problem as refusal:
@@ -61,7 +60,7 @@ class Admission:
 
     async def lease(self, work: Work, size: int) -> Lease:
         try:
-            return self._held.enter_context(*await self._runtime.arena.lease(size))
+            return self._held.add(*await self._runtime.arena.lease(size))
         except Problem as refusal:
             if refusal.code != "out_of_memory":
                 raise
@@ -78,7 +77,7 @@ class Admission:
         )
         lease, result, encoded, room, scratch = await self._leases(sizes, placement)
         if not stays:
-            present, start = self._held.enter_context(InMemory(lease)), 0
+            present, start = self._held.add(InMemory(lease)), 0
         elif present is None:
             present = await self._scratch_file(work.data_bytes)
         answer = (
@@ -90,10 +89,14 @@ class Admission:
         """Those of `sizes`, then the room and the scratch."""
         pieces = placement.pieces
         more = (pieces.room_bytes, 0 if pieces.staged else pieces.scratch_bytes) if pieces else (0, 0)
-        leases = await self._runtime.arena.lease(*sizes, *more)
+        arena, sizes = self._runtime.arena, sizes + more
+        taken = iter(await arena.lease(*filter(None, sizes)))
+        leases = [next(taken) if size else arena.nothing for size in sizes]
         for lease in leases[:-2]:
-            self._held.enter_context(lease)
-        self._workspace += leases[-2:]
+            if lease.size:
+                self._held.add(lease)
+        if pieces:
+            self._workspace += leases[-2:]
         return leases
 
     async def _scratch(self, placement: Placement, lease: Lease) -> Lease | OnDisk:

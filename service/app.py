@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from fastapi import FastAPI, Request, Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.errors import Problem, quote
 from service.gate import ASSETS, Gate
@@ -16,7 +18,12 @@ from service.runtime import Runtime
 from sortyard import __version__
 
 
-def build_app(runtime: Runtime, starts_runtime: bool) -> FastAPI:
+class Routes(NamedTuple):
+    app: FastAPI
+    shortcut: ASGIApp  # the same, but sorts and scans skip FastAPI's middleware too
+
+
+def build_routes(runtime: Runtime, starts_runtime: bool) -> Routes:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with runtime.running():
@@ -45,7 +52,13 @@ def build_app(runtime: Runtime, starts_runtime: bool) -> FastAPI:
     declare_api_key(app)
     app.add_exception_handler(HTTPException, _routing_problem)
     app.add_middleware(Gate, runtime=runtime, express=express, routes=app.routes)
-    return app
+    gate = Gate(app, runtime, express, app.routes)
+
+    async def shortcut(scope: Scope, receive: Receive, send: Send) -> None:
+        is_express = scope.get("method") == "POST" and scope["path"] in express
+        await (gate if is_express else app)(scope, receive, send)
+
+    return Routes(app, shortcut)
 
 
 async def _routing_problem(request: Request, error: Exception) -> Response:

@@ -13,7 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -55,6 +55,16 @@ class Lease(Held):
         self._arena.shrink(self, 0)
 
 
+class _Nothing(Lease):
+    """One serves every job, since nobody counts its holders. It must not be grown."""
+
+    def retain(self) -> Self:
+        return self
+
+    def release(self) -> None:
+        pass
+
+
 class Arena:
     def __init__(self, host: HostMemory, unpin: Callable[[list[Span]], Awaitable[None]]) -> None:
         self._host = host
@@ -73,6 +83,7 @@ class Arena:
         self._thread = ThreadPoolExecutor(1, "arena")
         self._spare_bytes = 0  # warm bytes that nobody has needed since `_spare_since`
         self._spare_since = time.monotonic()
+        self.nothing: Lease = _Nothing(self, 0)
         self.limit = 0
         self.used_bytes = 0
         self.peak_bytes = 0

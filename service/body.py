@@ -1,12 +1,12 @@
 """A request's body, read straight into memory that the budget has granted."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable
 from mmap import PAGESIZE
-from typing import Self
+from typing import Self, TypeVar
 
 from starlette.requests import Request
+from starlette.types import Message
 
 from gpu.memory.units import MIB
 from service import direct
@@ -15,6 +15,8 @@ from service.content import InMemory
 from service.errors import ClientGone, Problem, Stalled, quote, timed_out
 from service.formats.media import media_type
 from service.settings import Settings
+
+T = TypeVar("T")
 
 # Most jobs are over by then, and are spared the cost of a deadline and of listening for a disconnect.
 _WATCH_AFTER_SECONDS = 0.02
@@ -56,13 +58,12 @@ class Body:
     def __exit__(self, *_: object) -> None:
         self._return_link()
 
-    @asynccontextmanager
-    async def supervised(self, timeout: float | None) -> AsyncIterator[None]:
-        """From the end of the upload, stops the block if the caller leaves or time runs out."""
+    async def supervised(self, work: Awaitable[T], timeout: float | None) -> T:
+        """From the end of the upload, stops the work if the caller leaves or time runs out."""
         self._seconds = min(timeout or self._seconds, self._seconds)
         try:
             async with asyncio.timeout(None) as self._deadline:
-                yield
+                return await work
         except TimeoutError:
             if self._gone:
                 raise ClientGone from None
@@ -159,19 +160,22 @@ class Body:
     async def _next_chunk(self) -> bytes:
         assert self._link is None, "a body that has gone direct is only read into leases"
         started = self._loop.time()
-        try:
-            async with asyncio.timeout(self._pace.seconds_left) as self._stall:
-                message = await self._receive()
-        except TimeoutError:
-            raise Stalled from None
-        finally:
-            self._stall = None
+        message = await (self._receive() if direct.has_arrived(self._scope) else self._receive_in_time())
         if message["type"] == "http.disconnect":
             raise ClientGone
         chunk: bytes = message.get("body", b"")
         self._pace.note(len(chunk), self._loop.time() - started)
         self._count(len(chunk), last=not message.get("more_body"))
         return chunk
+
+    async def _receive_in_time(self) -> Message:
+        try:
+            async with asyncio.timeout(self._pace.seconds_left) as self._stall:
+                return await self._receive()
+        except TimeoutError:
+            raise Stalled from None
+        finally:
+            self._stall = None
 
     def _count(self, size: int, last: bool) -> None:
         self._received += size

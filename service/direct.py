@@ -71,7 +71,7 @@ class Pace:
 class DirectProtocol(HttpToolsProtocol):
     """Also drops a connection that goes for the keep-alive time with no request under way.
 
-    uvicorn's own timer starts only after an answer, and any byte stops it for good. This one belongs
+    uvicorn's own timer starts only after an answer, and any byte stops it for good. The one in its place belongs
     to the connection, so that a request pays nothing for it.
     """
 
@@ -103,6 +103,12 @@ class DirectProtocol(HttpToolsProtocol):
             self._look_later(pace)
         else:
             self.transport.abort()
+
+    def on_response_complete(self) -> None:
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+        else:  # all that it would do, but for its timer
+            self.flow.resume_reading()
 
     def on_headers_complete(self) -> None:
         if self.scheme == "http":
@@ -209,6 +215,12 @@ class Link(Held):
 def _protocol_of(scope: Mapping[str, Any]) -> DirectProtocol | None:
     protocol: DirectProtocol | None = scope.get("extensions", {}).get(_EXTENSION, {}).get("protocol")
     return protocol
+
+
+def has_arrived(scope: Mapping[str, Any]) -> bool:
+    """Whether ASGI's `receive` is known to return at once, and so needs no timer."""
+    protocol = _protocol_of(scope)
+    return protocol is not None and protocol.cycle.scope is scope and protocol.cycle.message_event.is_set()
 
 
 def hang_up(scope: Mapping[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """The two ends of a job: the body, a dataset or a file in; the response, a dataset or a file out."""
 
 import asyncio
-from contextlib import ExitStack
 from functools import partial
 
 from pydantic_core import to_json
@@ -14,7 +13,7 @@ from service.call import Call, Outcome
 from service.content import Content, InMemory, OnDisk
 from service.formats import media
 from service.formats.schema import Schema
-from service.holding import in_thread, opened_in_thread
+from service.holding import Holdings, in_thread, opened_in_thread
 from service.intake import Intake
 from service.options import Options, SortOptions
 from service.responses import dataset_outcome
@@ -36,7 +35,7 @@ def raw_layout(options: Options, dataset: Dataset | None = None) -> RawLayout:
 
 
 class Endpoints:
-    def __init__(self, runtime: Runtime, call: Call, held: ExitStack) -> None:
+    def __init__(self, runtime: Runtime, call: Call, held: Holdings) -> None:
         self._runtime = runtime
         self._call = call
         self._options = call.options
@@ -61,11 +60,11 @@ class Endpoints:
         if options.dataset is not None:
             dataset = runtime.datasets.find(self._call.tenant.name, options.dataset)
             content = await runtime.datasets.content(dataset)
-            held.callback(content.release)
+            held.add(content)
             return Stored(content, dataset.media_type), raw_layout(options, dataset)
         if options.path is None:
             return Stored(InMemory(Lease(runtime.arena, 0)), ""), raw_layout(options)
-        file = held.enter_context(await opened_in_thread(partial(runtime.data_root.open, options.path)))
+        file = held.add(await opened_in_thread(partial(runtime.data_root.open, options.path)))
         format = media.format_of_name(options.path)
         return Stored(file, media.MEDIA_TYPES[format] if format else ""), raw_layout(options)
 
@@ -103,11 +102,11 @@ class Endpoints:
 
     async def _answer_file(self, size: int) -> OnDisk:
         if (path := self._options.out_path) is None:
-            return self._held.enter_context(await self._runtime.scratch.file(size))
+            return self._held.add(await self._runtime.scratch.file(size))
         return await self._draft(path, size)
 
     async def _draft(self, path: str, size: int) -> Draft:
-        return self._held.enter_context(await opened_in_thread(partial(self._runtime.data_root.draft, path, size)))
+        return self._held.add(await opened_in_thread(partial(self._runtime.data_root.draft, path, size)))
 
     async def _publish(self, path: str, answer: Content, outcome: Outcome) -> None:
         if not isinstance(draft := answer, Draft):

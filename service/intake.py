@@ -1,7 +1,7 @@
 """Gets a job's data into the arena, refusing what cannot fit as soon as that is known."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from service.errors import Problem, out_of_memory
 from service.formats import codec, helper, json_reader, media, npy
 from service.formats.media import Format
 from service.formats.schema import Schema, check_length
+from service.holding import Holdings
 from service.options import Options
 from service.runtime import Runtime
 from service.sources import RawLayout, Source, Stored, spool
@@ -44,7 +45,7 @@ class Intake:
         accepted: media.Accepted,
         source: Source,
         raw: RawLayout,
-        held: ExitStack,
+        held: Holdings,
         admission: Admission,
     ) -> None:
         self._runtime = runtime
@@ -55,19 +56,25 @@ class Intake:
         self._raw = raw
         self._held = held  # the job's memory is released when this closes
         self._admission = admission
-        self._decoding = AsyncExitStack()  # the undecoded body and its helper
+        self._decoding: AsyncExitStack | None = None  # the undecoded body and its helper
 
     async def plan(self) -> Work | TableRequest:
-        async with self._decoding:
+        try:
             found = await self._inspect()
             return self._prepare(found.schema, found.format, found.origin) if isinstance(found, _Found) else found
+        finally:
+            if self._decoding:
+                await self._decoding.aclose()
 
     async def admit(self) -> Admitted | TableRequest:
-        async with self._decoding:
+        try:
             found = await self._inspect()
             if not isinstance(found, _Found):
                 return found
             return await found.load(self._prepare(found.schema, found.format, found.origin))
+        finally:
+            if self._decoding:
+                await self._decoding.aclose()
 
     async def _inspect(self) -> _Found | TableRequest:
         source = self._source
@@ -133,7 +140,7 @@ class Intake:
     async def _inspect_raw(self) -> _Found:
         if schema := self._raw.schema(self._source.size):
             return self._packed(schema, "raw", 0)
-        data = self._held.enter_context(await self._source.read_rest(self._arena))
+        data = self._held.add(await self._source.read_rest(self._arena))
         schema = self._raw.schema(data.size)
         assert schema is not None
         check_length(schema, data.size)
@@ -177,9 +184,10 @@ class Intake:
             return _Found(reader.schema, format, load_inline)
 
         most = json_reader.MAX_BYTES if format == "json" else None
-        text = self._decoding.enter_context(await source.read_rest(self._arena, most))
+        decoding = self._decoding = AsyncExitStack()
+        text = decoding.enter_context(await source.read_rest(self._arena, most))
         json_reader.check_size(format, text.size)
-        decoder = await self._decoding.enter_async_context(self._runtime.helpers.borrow(text))
+        decoder = await decoding.enter_async_context(self._runtime.helpers.borrow(text))
         span = helper.Measure(format, text.offset, text.offset + text.size)
         working = (await decoder.ask(span)).size
         self._check_host(text.size, working)
@@ -192,8 +200,8 @@ class Intake:
             self._runtime.budgets.check(work)
             lease = await self._admission.lease(work, work.data.size)
             await decoder.ask(helper.Fill(lease.offset), lease)
-            await self._decoding.aclose()  # its memory may be needed for the answer
-            return await self._admission.admit(work, self._held.enter_context(InMemory(lease)))
+            await decoding.aclose()  # its memory may be needed for the answer
+            return await self._admission.admit(work, self._held.add(InMemory(lease)))
 
         return _Found(schema, format, load)
 

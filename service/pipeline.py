@@ -1,7 +1,6 @@
 """One job from end to end: admit, receive, queue, encode, deliver."""
 
 import time
-from contextlib import ExitStack
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from service.endpoints import Endpoints
 from service.formats import codec, helper
 from service.formats.media import Format
 from service.formats.schema import Schema, array_schema
+from service.holding import Holdings
 from service.options import Options
 from service.queue import Place
 from service.responses import respond
@@ -53,16 +53,15 @@ async def run_request(runtime: Runtime, request: Request, options: Options) -> R
     with (
         Body(request, runtime.settings) as body,
         Place(runtime.queue, tenant, options.priority) as place,
-        ExitStack() as held,
+        Holdings() as held,
     ):
         pipeline = Pipeline(runtime, Call.of(request, options, tenant, place), held)
-        async with body.supervised(options.timeout):
-            answer = await pipeline.compute(body)
+        answer = await body.supervised(pipeline.compute(body), options.timeout)
         return respond(await pipeline.deliver(answer), runtime.settings.upload_timeout)
 
 
 class Pipeline:
-    def __init__(self, runtime: Runtime, call: Call, held: ExitStack) -> None:
+    def __init__(self, runtime: Runtime, call: Call, held: Holdings) -> None:
         assert call.place is not None
         self._runtime = runtime
         self._call = call
@@ -106,7 +105,7 @@ class Pipeline:
         self._clock.lap("queue", stages)
         admission.release_workspace()
         content = await _encode(self._runtime, job)
-        self._held.callback(content.release)
+        self._held.add(content)
         self._clock.lap("encode")
         if work.table_format is None:
             return Answer(content, work.format, work.answer, placement.algorithm)

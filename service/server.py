@@ -54,9 +54,9 @@ class _Server(uvicorn.Server):
         self.failure: BaseException | None = None
 
     def _build_app(self) -> ASGIApp:
-        from service.app import build_app  # FastAPI takes as long to import as the worker takes to start
+        from service.app import build_routes  # FastAPI takes as long to import as the worker takes to start
 
-        return build_app(self._runtime, starts_runtime=False)
+        return build_routes(self._runtime, starts_runtime=False).shortcut
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         threads = min(32, (os.cpu_count() or 1) + 4)  # as many as asyncio's own pool could grow to

@@ -1,5 +1,6 @@
 """Where a job's data comes from: the request's body, a dataset, or a file."""
 
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from gpu.memory.units import MIB
@@ -21,15 +22,20 @@ class RawLayout(NamedTuple):
 
     def schema(self, size: int | None) -> Schema | None:
         """None if these and the number of bytes do not settle it."""
-        if self.dtype is None:
-            return None
-        item_bytes = width(self.dtype) + (width(self.value_dtype) if self.value_dtype else 0)
-        shape = self.shape or (None if size is None else (size // item_bytes,))
-        if shape is None:
-            return None
-        if self.value_dtype:
-            return Schema("pairs", shape, (Column("keys", self.dtype), Column("values", self.value_dtype)))
-        return array_schema(self.dtype, shape)
+        return _raw_schema(self, size)
+
+
+@lru_cache(maxsize=256)
+def _raw_schema(raw: RawLayout, size: int | None) -> Schema | None:
+    if raw.dtype is None:
+        return None
+    item_bytes = width(raw.dtype) + (width(raw.value_dtype) if raw.value_dtype else 0)
+    shape = raw.shape or (None if size is None else (size // item_bytes,))
+    if shape is None:
+        return None
+    if raw.value_dtype:
+        return Schema("pairs", shape, (Column("keys", raw.dtype), Column("values", raw.value_dtype)))
+    return array_schema(raw.dtype, shape)
 
 
 class Stored:

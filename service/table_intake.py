@@ -1,12 +1,12 @@
 """Gets a table's bytes to where a helper can read them."""
 
-from contextlib import ExitStack
 from typing import Literal
 
 from gpu.memory.units import KIB
 from service.content import Content
 from service.formats import json_reader, media
 from service.formats.media import Format
+from service.holding import Holdings
 from service.options import Options, SortOptions
 from service.runtime import Runtime
 from service.sources import SPOOLED_BYTES, Source, Stored, spool
@@ -16,7 +16,7 @@ _SEARCHED_BYTES = 64 * KIB  # at a time
 
 
 class TableIntake:
-    def __init__(self, runtime: Runtime, options: Options, accepted: media.Accepted, held: ExitStack) -> None:
+    def __init__(self, runtime: Runtime, options: Options, accepted: media.Accepted, held: Holdings) -> None:
         self._runtime = runtime
         self._options = options
         self._answer_format = options.format or next(iter(accepted), None)
@@ -43,14 +43,14 @@ class TableIntake:
         if isinstance(source, Stored):
             return source.rest()[0]
         if source.size and runtime.budgets.spills(self._options.spill) and source.size > arena.limit // 4:
-            file = self._held.enter_context(await runtime.scratch.file(source.size))
+            file = self._held.add(await runtime.scratch.file(source.size))
             [room] = await arena.lease(min(SPOOLED_BYTES, arena.limit // 16 + 1))
             with room:
                 await spool(source, file, room)
             await file.settle(file.size)
             return file
         most = json_reader.MAX_BYTES if format == "json" else None
-        data = self._held.enter_context(await source.read_rest(arena, most))
+        data = self._held.add(await source.read_rest(arena, most))
         json_reader.check_size(format, data.size)
         return data
 

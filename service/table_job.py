@@ -1,7 +1,6 @@
 """The API process's end of a table's job: it grants the helper memory, and has the worker run its tasks."""
 
 import asyncio
-from contextlib import ExitStack
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ from service.demand import TableDemand
 from service.errors import Problem, out_of_memory
 from service.formats import helper
 from service.formats.media import Format
+from service.holding import Holdings
 from service.placement import Placement
 from service.queue import Place
 from service.runtime import Runtime
@@ -32,7 +32,7 @@ class TableAnswer(NamedTuple):
 
 
 class TableJob:
-    def __init__(self, runtime: Runtime, request: TableRequest, held: ExitStack, place: Place | None) -> None:
+    def __init__(self, runtime: Runtime, request: TableRequest, held: Holdings, place: Place | None) -> None:
         """A plan has no place in the queue."""
         self._place = place
         self._runtime = runtime
@@ -72,7 +72,7 @@ class TableJob:
                 await file.settle(done.size)
                 return TableAnswer(file, done.format, done.rows, done.raw_dtype)
             content = await self._memory.content(done.region, done.size)
-            self._held.callback(content.release)
+            self._held.add(content)
             return TableAnswer(content, done.format, done.rows, done.raw_dtype)
 
     async def _converse(self, file: OnDisk | None) -> helper.Reply:
@@ -143,7 +143,7 @@ class TableJob:
         def renumbered(column: Stored) -> Stored:
             return column if column.file is None else replace(column, file=numbers.index(column.file))
 
-        with ExitStack() as held:
+        with Holdings() as held:
             admission = Admission(runtime, held)
 
             async def attempt(placement: Placement) -> worker.Finished:

@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from gpu.memory.units import KIB, ceil_div
 from gpu.tasks import Scan
 from service.arena import pages
+from service.budgets import Budgets
 from service.demand import Demand, Origin
 from service.errors import Problem
 from service.formats import codec, npy, records
 from service.formats.media import TABLE_FORMATS, Accepted, Format
 from service.formats.schema import Schema
 from service.options import Options, SortOptions
+from service.placement import Placement
 from service.scan_task import scan_task
 from service.sort_rules import may_be_quick
 from service.sort_task import sort_task
@@ -23,6 +25,9 @@ _INLINE_ANSWER_BYTES = 128 * KIB
 
 
 class Work(Demand):
+    # `prepare` gives the same work to every request of a kind, so its placement is found once.
+    _placed: tuple[Budgets, Placement] | None = None
+
     def __init__(
         self, options: Options, data: Schema, format: Format, origin: Origin, table_format: Format | None = None
     ) -> None:
@@ -58,6 +63,15 @@ class Work(Demand):
     def answer_bytes(self) -> int:
         """Of an answer that needs no encoding."""
         return len(self.header) + self.task.output_bytes
+
+    def placement(self, budgets: Budgets) -> Placement:
+        """Refuses work that can never fit."""
+        if self._placed and self._placed[0] is budgets:
+            return self._placed[1]
+        placement = budgets.check(self)
+        if not placement.disk_bytes:  # the disk's capacity changes
+            self._placed = budgets, placement
+        return placement
 
     def in_memory(self) -> "Work":
         origin: Origin = "generated" if self.origin == "generated" else "memory"

@@ -121,6 +121,11 @@ def test_a_connection_with_no_request_under_way_is_closed(impatient):
     def silent(caller):
         trickle(caller, b"", 0.1)
 
+    def silent_after_an_answer(caller):
+        caller.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        assert read_response(caller).status_code == 200
+        silent(caller)
+
     def unfinished_second_head(caller):
         caller.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
         assert read_response(caller).status_code == 200
@@ -137,8 +142,9 @@ def test_a_connection_with_no_request_under_way_is_closed(impatient):
             with suppress(ConnectionError):
                 assert caller.recv(1) == b""
 
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(run, [silent, unfinished_head, unfinished_second_head, unfinished_refused_body]))
+    callers = [silent, silent_after_an_answer, unfinished_head, unfinished_second_head, unfinished_refused_body]
+    with ThreadPoolExecutor(len(callers)) as pool:
+        list(pool.map(run, callers))
 
 
 def test_a_connection_in_use_outlives_that_limit(impatient):

@@ -1,7 +1,7 @@
 """What a body or an answer holds, and how that is packed in the arena."""
 
 import re
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -63,7 +63,7 @@ class Place(NamedTuple):
     words: int
 
 
-class Schema(Struct, frozen=True):
+class Schema(Struct, frozen=True, dict=True, cache_hash=True):
     """Packed as each column's values followed by its null mask, then any row boundaries, then all the words."""
 
     form: Literal["array", "table", "pairs"]
@@ -95,7 +95,7 @@ class Schema(Struct, frozen=True):
     def boundaries_at(self, base: int) -> int:
         return base + self.count * self.item_bytes
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.count * self.item_bytes + self.boundary_bytes + sum(c.words.size for c in self.columns if c.words)
 

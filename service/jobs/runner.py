@@ -6,7 +6,7 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from contextvars import Context
 from functools import partial
 from itertools import count
@@ -16,7 +16,7 @@ from service.call import Call, Outcome
 from service.cluster.api.folders import MANIFEST
 from service.cluster.api.link import JOBS_AT_ONCE
 from service.errors import Problem, timed_out
-from service.holding import opened_in_thread
+from service.holding import Holdings, opened_in_thread
 from service.jobs.job import Job
 from service.jobs.store import JobStore, set_outcome, small_outcome
 from service.outcomes import record_job
@@ -169,11 +169,11 @@ class JobRunner:
         record, files = job.record, self.store.files
         job.is_running, place.progress = True, 0.0
         try:
-            with ExitStack() as held:
+            with Holdings() as held:
                 saved = None
                 if record.layout is not None:
                     dtype, shape, value_dtype = json.loads(record.layout)
-                    source = Stored(held.enter_context(await files.open(record, "input")), record.media_type)
+                    source = Stored(held.add(await files.open(record, "input")), record.media_type)
                     saved = source, RawLayout(dtype, shape and tuple(shape), value_dtype)
                 witness = partial(self._note_publishing, job)
                 call = Call(

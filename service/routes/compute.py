@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable
-from contextlib import ExitStack
 
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
@@ -13,6 +12,7 @@ from service.demand import Demand
 from service.endpoints import Endpoints, raw_layout
 from service.errors import Problem
 from service.gate import Endpoint
+from service.holding import Holdings
 from service.openapi import DATA, describe
 from service.options import Options, ScanOptions, SortOptions, parse_query
 from service.pipeline import run_request
@@ -72,7 +72,7 @@ async def _plan(runtime: Runtime, request: Request, options: Options) -> Plan:
     if options.cluster:
         raise Problem("invalid_option", "There are no plans for the cluster. Leave out cluster, and plan one part.")
     budgets = runtime.budgets
-    with Body(request, runtime.settings) as body, ExitStack() as held:
+    with Body(request, runtime.settings) as body, Holdings() as held:
         endpoints = Endpoints(runtime, Call.of(request, options, runtime.tenants[request.scope["owner"]], None), held)
         if options.dataset is not None or options.path is not None or options.generate:
             found = await (await endpoints.intake(body)).plan()

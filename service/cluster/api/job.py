@@ -2,7 +2,6 @@
 
 import asyncio
 import pickle
-from contextlib import ExitStack
 from functools import partial
 
 from pydantic_core import to_json
@@ -14,7 +13,7 @@ from service.cluster.api import folders
 from service.errors import Problem
 from service.formats import media
 from service.formats.media import Format
-from service.holding import in_thread, opened_in_thread
+from service.holding import Holdings, in_thread, opened_in_thread
 from service.options import Options
 from service.runtime import Runtime
 
@@ -40,7 +39,7 @@ class ClusterJob:
     _staging: folders.Staging
     _summary: dict[str, object]
 
-    def __init__(self, runtime: Runtime, call: Call, held: ExitStack) -> None:
+    def __init__(self, runtime: Runtime, call: Call, held: Holdings) -> None:
         self._runtime = runtime
         self._call = call
         self._held = held
@@ -56,7 +55,7 @@ class ClusterJob:
         cluster = runtime.cluster
         async with cluster.turns.take(place.tenant.name, place.priority):
             making = partial(folders.Staging, runtime.data_root, options.out_path, options.path)
-            staging = self._staging = self._held.enter_context(await opened_in_thread(making))
+            staging = self._staging = self._held.add(await opened_in_thread(making))
             paths, format = await inspect(runtime, options, self._call.accept)  # the wait may have been long
             spills = runtime.budgets.spills(options.spill)
             job = m.Job(await cluster.address(), pickle.dumps(options), spills, paths, staging.path, format)

@@ -4,18 +4,18 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import ExitStack
 from itertools import count
 from typing import Any, TypeVar
 
 from gpu.logs import current_request
 from service.errors import Problem, timed_out
+from service.holding import Holdings
 from service.queue import Place
 from service.runtime import Runtime
 from service.settings import Settings
 
 T = TypeVar("T")
-Step = Callable[[Runtime, Place, ExitStack], Awaitable[T]]
+Step = Callable[[Runtime, Place, Holdings], Awaitable[T]]
 
 _MOST_TRIES = 6
 _FIRST_DELAY = 0.05
@@ -92,12 +92,13 @@ class Engine:
 
     async def _attempt(self, step: Step[T], shares: int) -> T:
         runtime = self.runtime
-        with ExitStack() as held:
+        with Holdings() as held:
             async with self._entering:
                 for _ in range(shares):
                     await self._shares.acquire()
-                    held.callback(self._shares.release)
-            place = held.enter_context(Place(runtime.queue, runtime.tenants[""], is_promised=True))
+                    held.on_close(self._shares.release)
+            place = Place(runtime.queue, runtime.tenants[""], is_promised=True)
+            held.on_close(place.leave)
             try:
                 async with asyncio.timeout(runtime.settings.job_timeout):
                     return await step(runtime, place, held)

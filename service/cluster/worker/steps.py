@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from service.content import Content, InMemory, OnDisk
 from service.errors import Problem, out_of_memory, quote
 from service.formats import media, npy
 from service.formats.schema import check_length
-from service.holding import in_thread, opened_in_thread
+from service.holding import Holdings, in_thread, opened_in_thread
 from service.options import Options
 from service.pipeline import Pipeline
 from service.queue import Place
@@ -39,7 +39,7 @@ _LOOK_SECONDS = 0.1
 
 
 def survey(options: Options, path: str) -> Part:
-    async def step(runtime: Runtime, place: Place, held: ExitStack) -> Part:
+    async def step(runtime: Runtime, place: Place, held: Holdings) -> Part:
         file = await _open(runtime, path, held)
         if (format := media.format_of_name(path)) == "npy":
             return await _survey_array(path, file)
@@ -65,7 +65,7 @@ def load(part: Part, columns: tuple[str, ...], spill: bool | None) -> Block:
     """A part's rows as they are."""
     plugin = _plugin()
 
-    async def step(runtime: Runtime, place: Place, held: ExitStack) -> Block:
+    async def step(runtime: Runtime, place: Place, held: Holdings) -> Block:
         content: Content = await _reopen(runtime, part, held)
         if (format := media.format_of_name(part.path)) and format != "npy":
             request = TableRequest(content, format, "arrows", Question(columns=columns), TextOptions(), spill)
@@ -78,7 +78,7 @@ def load(part: Part, columns: tuple[str, ...], spill: bool | None) -> Block:
 def answer(options: Options, data: Data) -> Block:
     plugin = _plugin()
 
-    async def step(runtime: Runtime, place: Place, held: ExitStack) -> Block:
+    async def step(runtime: Runtime, place: Place, held: Holdings) -> Block:
         pipeline = await _pipeline(options, data, None, runtime, place, held)
         try:
             content = (await pipeline.compute_here(None)).content
@@ -94,7 +94,7 @@ def answer(options: Options, data: Data) -> Block:
 def look_at_answer(options: Options, data: Data, look: Callable[[Block], T]) -> T:
     """Where it lies, so `look` must keep nothing of it."""
 
-    async def step(runtime: Runtime, place: Place, held: ExitStack) -> T:
+    async def step(runtime: Runtime, place: Place, held: Holdings) -> T:
         content = (await (await _pipeline(options, data, None, runtime, place, held)).compute_here(None)).content
         if isinstance(content, InMemory):
             return await in_thread(partial(look, np.asarray(content.view)), content)
@@ -110,11 +110,11 @@ def write(options: Options, data: Data, of_part: OfPart) -> tuple[int, int]:
     path = options.out_path
     assert path is not None
 
-    async def step(runtime: Runtime, place: Place, held: ExitStack) -> tuple[int, int]:
+    async def step(runtime: Runtime, place: Place, held: Holdings) -> tuple[int, int]:
         pipeline = await _pipeline(options, data, of_part, runtime, place, held)
         content, _, layout, _ = await pipeline.compute_here(None)
         if not isinstance(draft := content, Draft):
-            draft = held.enter_context(await opened_in_thread(partial(runtime.data_root.draft, path, content.size)))
+            draft = held.add(await opened_in_thread(partial(runtime.data_root.draft, path, content.size)))
             await draft.write(content, 0)
         with draft.retain():
             held.close()  # the next step need not wait for the disk
@@ -132,24 +132,24 @@ def block_of(rows: Joined) -> Block:
 
 
 async def _pipeline(
-    options: Options, data: Data, of_part: OfPart | None, runtime: Runtime, place: Place, held: ExitStack
+    options: Options, data: Data, of_part: OfPart | None, runtime: Runtime, place: Place, held: Holdings
 ) -> Pipeline:
     content: Content
     if isinstance(data, Part):
         content, format = await _reopen(runtime, data, held), media.format_of_name(data.path) or "npy"
     else:
-        lease = held.enter_context(*await runtime.arena.lease(data.size))
+        lease = held.add(*await runtime.arena.lease(data.size))
         await in_thread(partial(data.write, np.asarray(lease.view)), lease)
-        content, format = held.enter_context(InMemory(lease)), data.format
+        content, format = held.add(InMemory(lease)), data.format
     source = Stored(content, media.MEDIA_TYPES[format]), RawLayout()
     return Pipeline(runtime, Call(options, place.tenant, "", "", place, source, of_part=of_part), held)
 
 
-async def _open(runtime: Runtime, path: str, held: ExitStack) -> OnDisk:
-    return held.enter_context(await opened_in_thread(partial(runtime.data_root.open, path)))
+async def _open(runtime: Runtime, path: str, held: Holdings) -> OnDisk:
+    return held.add(await opened_in_thread(partial(runtime.data_root.open, path)))
 
 
-async def _reopen(runtime: Runtime, part: Part, held: ExitStack) -> OnDisk:
+async def _reopen(runtime: Runtime, part: Part, held: Holdings) -> OnDisk:
     file = await _open(runtime, part.path, held)
     if file.stamp != part.stamp:
         raise Problem("conflict", "The file changed during the job. Try again once it is complete.")
