@@ -217,6 +217,19 @@ def test_a_job_waits_for_memory_that_others_hold(start):
     assert_same_bits(load(result(server, patient)), np.sort(X))
 
 
+def test_a_crash_is_not_held_against_a_job_that_waits(start, tmp_path):
+    def interruptions():
+        with closing(sqlite3.connect(tmp_path / "state" / "catalogue.sqlite")) as catalogue:
+            return catalogue.execute("SELECT interruptions FROM jobs WHERE started_at").fetchall()
+
+    server = start(folder=tmp_path, host_memory_limit="1MiB")
+    server.http.post("/v1/datasets", params={"durable": False, "size": 750_000})
+    id = submit(server, "sort", X)
+    wait_for(lambda: interruptions() == [(0,)])
+    kill(server)
+    assert_same_bits(load(result(start(folder=tmp_path), id)), np.sort(X))
+
+
 def test_a_long_poll_ends_with_its_job_or_its_time(start):
     server = start(rigged=True)
     server.arm("busy")

@@ -94,7 +94,7 @@ class JobRunner:
         job.place = None
 
     async def _put_back(self, job: Job, interruptions: int) -> None:
-        """An orderly stop is not held against a job."""
+        """Neither an orderly stop nor a crash between its tries is held against a job."""
         if job.record.interruptions != interruptions:
             job.record.interruptions = interruptions
             with suppress(Problem):
@@ -122,13 +122,8 @@ class JobRunner:
     async def _keep_trying(self, job: Job, place: Place) -> Outcome:
         """Through passing shortages, until the deadline."""
         runtime, record, now = self._runtime, job.record, asyncio.get_running_loop().time
-        seconds, interruptions, has_begun, shortage, refused_alone = (
-            job.options.timeout,
-            record.interruptions,
-            False,
-            None,
-            0,
-        )
+        seconds, interruptions = job.options.timeout, record.interruptions
+        started_at, shortage, refused_alone = None, None, 0
         due = seconds and now() + record.created_at + seconds - time.time()
         try:
             async with asyncio.timeout_at(due) as deadline:
@@ -139,11 +134,9 @@ class JobRunner:
                             if due is None or now() + runtime.settings.job_timeout < due:
                                 seconds, due = runtime.settings.job_timeout, now() + runtime.settings.job_timeout
                                 deadline.reschedule(due)
-                            if not has_begun:
-                                # The count stands only if the server dies.
-                                record.started_at, record.interruptions = time.time(), interruptions + 1
-                                await self.store.save(job)
-                                has_begun = True
+                            record.started_at = started_at = started_at or time.time()
+                            record.interruptions = interruptions + 1  # this stands only if the server dies
+                            await self.store.save(job)
                             return await self._attempt(job, place, deadline)
                     except Problem as problem:
                         # Its own needs are over a quota if that is refused again and again while its key has no other.
@@ -157,6 +150,7 @@ class JobRunner:
                             raise
                         shortage = problem
                     await self.store.files.remove(record, "result")
+                    await self._put_back(job, interruptions)
                     _may_be_cancelled_again(job)
                     deadline.reschedule(due)
                     await asyncio.sleep(min(_FIRST_DELAY * 2 ** min(tries, 8), _LONGEST_DELAY) * random.uniform(1, 2))
