@@ -11,9 +11,11 @@ from starlette.types import Message
 from gpu.memory.units import MIB
 from service import direct
 from service.arena import Arena, Lease
+from service.connection import has_arrived
 from service.content import InMemory
 from service.errors import ClientGone, Problem, Stalled, quote, timed_out
 from service.formats.media import media_type
+from service.pace import Pace
 from service.settings import Settings
 
 T = TypeVar("T")
@@ -39,7 +41,7 @@ class Body:
         self._unread = bytearray()
         self._received = 0
         self._complete = False
-        self._pace = direct.Pace(settings.upload_timeout)
+        self._pace = Pace(settings.upload_timeout)
         self._stall: asyncio.Timeout | None = None
         self._deadline: asyncio.Timeout | None = None
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
@@ -160,7 +162,7 @@ class Body:
     async def _next_chunk(self) -> bytes:
         assert self._link is None, "a body that has gone direct is only read into leases"
         started = self._loop.time()
-        message = await (self._receive() if direct.has_arrived(self._scope) else self._receive_in_time())
+        message = await (self._receive() if has_arrived(self._scope) else self._receive_in_time())
         if message["type"] == "http.disconnect":
             raise ClientGone
         chunk: bytes = message.get("body", b"")

@@ -11,8 +11,10 @@ from starlette.types import Receive, Scope, Send
 from gpu.memory.units import KIB
 from service import direct
 from service.call import Outcome
+from service.connection import hang_up
 from service.content import Content
 from service.errors import ClientGone, Problem
+from service.pace import Pace
 from service.storage.dataset import Description
 
 _CHUNK = 256 * KIB
@@ -77,12 +79,12 @@ class ContentResponse(Response):
                         deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
                     await send({"type": "http.response.body", "body": await content.read(start, stop - start)})
             except TimeoutError:
-                direct.hang_up(scope)
+                hang_up(scope)
                 raise ClientGone from None
 
     async def _send_most(self, scope: Scope, send: Send, start: int, stop: int) -> int:
         """All but the last chunk. Returns where that begins."""
-        pace = direct.Pace(self._timeout)
+        pace = Pace(self._timeout)
         while stop - start > _CHUNK:
             await asyncio.sleep(0)  # `send` does not yield while the socket keeps up
             if link := direct.borrow(scope, pace):

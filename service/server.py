@@ -15,7 +15,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from gpu.logs import FORMAT_VARIABLE, logging_in_background
-from service.direct import DirectProtocol, start_threads
+from service.connection import Connection
+from service.direct import start_threads
 from service.errors import StartupError
 from service.flags import parse_settings, raise_file_limit, settings_parser
 from service.runtime import Runtime
@@ -37,7 +38,7 @@ class _Server(uvicorn.Server):
             factory=True,
             host=settings.host,
             port=settings.port,
-            http=DirectProtocol,
+            http=Connection,
             ssl_context_factory=(lambda *_: tls) if tls else None,
             ws="none",
             lifespan="off",
@@ -45,7 +46,8 @@ class _Server(uvicorn.Server):
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            # It ends stalled answers too, so it may not be the shorter of the two.
+            timeout_keep_alive=max(_KEEP_ALIVE_SECONDS, settings.upload_timeout),  # type: ignore[arg-type]
             timeout_graceful_shutdown=1,
         )
         super().__init__(config)

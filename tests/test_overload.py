@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 import psutil
 import pytest
 
-from service.direct import Pace
+from service.pace import Pace
 from tests.support.server import Server, problem, read_response, wait_for
 
 RAW = "/v1/sort?dtype=int32"
@@ -153,3 +153,32 @@ def test_a_connection_in_use_outlives_that_limit(impatient):
             caller.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
             assert read_response(caller).status_code == 200
             time.sleep(0.1)
+
+
+def test_a_caller_that_pipelines_and_never_reads_is_dropped(impatient):
+    impatient.check_works()
+    with connect(impatient, b"GET /openapi.json HTTP/1.1\r\n\r\n" * 500) as caller:
+        assert caller.recv(12) == b"HTTP/1.1 200"
+        wait_for(lambda: not impatient.is_connected_to(caller))
+    assert "ERROR" not in impatient.log
+
+
+def test_pipelined_requests_are_read_no_faster_than_they_are_answered(start):
+    server, request = start(), b"GET /healthz HTTP/1.1\r\n\r\n"
+    process = psutil.Process(server.process.pid)
+    before = process.memory_info().rss
+    with connect(server) as caller, ThreadPoolExecutor(1) as pool:
+        pool.submit(caller.sendall, request * 200_000)
+        for _ in range(200):
+            assert read_response(caller).status_code == 200
+        grown = process.memory_info().rss - before
+        caller.shutdown(socket.SHUT_RDWR)
+    assert grown < 100 * MIB
+
+
+def test_a_pipelined_body_may_come_after_the_answers_before_it(plain):
+    head = b"POST /v1/sort HTTP/1.1\r\nContent-Length: 7\r\n\r\n"
+    with connect(plain, (head + b"[3,1,2]") * 3 + head + b"[6,") as caller:
+        assert [read_response(caller).json() for _ in range(3)] == [[1, 2, 3]] * 3
+        caller.sendall(b"5,4]")
+        assert read_response(caller).json() == [4, 5, 6]

@@ -1,5 +1,6 @@
 """`sortyard serve` over TLS."""
 
+import socket
 import ssl
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import sortyard
 from service.errors import StartupError
 from service.settings import Settings
 from service.tls import server_context
-from tests.support.server import ROOT, environment, refusal_to_start
+from tests.support.server import ROOT, environment, refusal_to_start, wait_for
 
 trustme = pytest.importorskip("trustme")
 serialization = pytest.importorskip("cryptography.hazmat.primitives.serialization")
@@ -55,6 +56,17 @@ def test_the_client_over_tls(start, pems, monkeypatch):
         assert np.array_equal(client.scan(x), np.cumsum(x))
         with pytest.raises(httpx.TransportError):
             httpx.get(f"http://127.0.0.1:{server.port}/healthz", trust_env=False)
+
+
+def test_a_stalled_download_loses_its_memory_and_its_connection(start, pems):
+    server = start(tls_cert_file=pems / "both", verify=trusting(pems), upload_timeout=1)
+    link = socket.create_connection(("127.0.0.1", server.port), timeout=30)
+    with trusting(pems).wrap_socket(link, server_hostname="127.0.0.1") as caller:
+        caller.sendall(b"POST /v1/sort?dtype=int32&generate=ones&shape=16000000 HTTP/1.1\r\n\r\n")
+        assert caller.recv(12) == b"HTTP/1.1 200"
+        server.wait_idle()
+        wait_for(lambda: not server.is_connected_to(caller), 10)
+    assert "ERROR" not in server.log
 
 
 def test_callers_must_show_a_certificate_of_the_authority(start, pems):

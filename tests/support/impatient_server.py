@@ -2,9 +2,9 @@
 
 import sys
 
-from service import direct, server
+from service import pace, server
 
 if __name__ == "__main__":
-    direct.LEAST_BYTES_PER_SECOND = 16 << 20
+    pace.LEAST_BYTES_PER_SECOND = 16 << 20
     server._KEEP_ALIVE_SECONDS = 1.5
     sys.exit(server.serve([]))

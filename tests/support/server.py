@@ -195,6 +195,9 @@ class Server:
         parent = psutil.Process(self.process.pid)
         return [parent, *parent.children(recursive=True)]
 
+    def is_connected_to(self, caller):
+        return any(link.raddr == caller.getsockname() for link in psutil.Process(self.process.pid).net_connections())
+
     def arm(self, name, times=1, **details):
         faults.arm(self.faults, name, times, **details)
 
