@@ -18,8 +18,10 @@ from service.tenants import Tenant
 
 # While jobs end this often, the worker holds a few in hand, so that it does not idle for a round trip
 # between them. Otherwise the next is chosen as late as can be.
-_SENT_AHEAD = 4
 _BRISK_SECONDS = 0.005
+_SENT_AHEAD = 4
+# One turn of a busy event loop outlasts four small jobs. Many of them delay a newcomer little, so each counts for less.
+_SMALL_BYTES, _SMALL_WEIGHT = 64 << 10, 1 / 8
 # The worker's share of a job's progress, which is never shown as complete before the job is.
 _COMPUTED = 0.9
 
@@ -62,6 +64,7 @@ class _Ticket:
     files: Sequence[int]
     leases: tuple[Held, ...]
     answer: asyncio.Future[m.Finished]
+    weight: float
     crashed_once: bool = False
 
     def close(self, outcome: m.Finished | Problem | None) -> None:
@@ -98,7 +101,9 @@ class JobQueue:
             raise Problem("not_ready", self._refusal)
         job.id, job.files = next(self._ids), len(files)
         held = tuple(lease.retain() for lease in leases)
-        ticket = _Ticket(place, job, files, held, asyncio.get_running_loop().create_future())
+        is_small = not files and job.task.input_bytes + job.task.output_bytes <= _SMALL_BYTES
+        answer = asyncio.get_running_loop().create_future()
+        ticket = _Ticket(place, job, files, held, answer, _SMALL_WEIGHT if is_small else 1)
         self._waiting.add(ticket, place.tenant.name, place.priority)
         self._dispatch()
         try:
@@ -167,7 +172,12 @@ class JobQueue:
     def _dispatch(self) -> None:
         if not self._sent:
             self._since = time.perf_counter()
-        is_brisk = self._was_brisk and time.perf_counter() - self._since < _BRISK_SECONDS
-        while self._worker and len(self._sent) < (_SENT_AHEAD if is_brisk else 1) and (ticket := self._next()):
+        while self._worker and self._has_room() and (ticket := self._next()):
             self._sent.append(ticket)
             self._worker.send(ticket.job, ticket.files)
+
+    def _has_room(self) -> bool:
+        if not self._sent:
+            return True
+        is_brisk = self._was_brisk and time.perf_counter() - self._since < _BRISK_SECONDS
+        return is_brisk and sum([ticket.weight for ticket in self._sent]) < _SENT_AHEAD
