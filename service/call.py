@@ -31,6 +31,7 @@ class Call(NamedTuple):
     # Told of a file that is about to be published, and of what the outcome will then be.
     before_publishing: Callable[[str, Outcome], Awaitable[None]] | None = None
     of_part: OfPart | None = None  # on a cluster's worker
+    once_admitted: Callable[[], Awaitable[None]] | None = None
 
     @classmethod
     def of(cls, request: Request, options: Options, tenant: Tenant, place: Place | None) -> "Call":

@@ -82,6 +82,8 @@ class Pipeline:
     async def compute_here(self, body: Body | None) -> Answer:
         await self._endpoints.check_target()
         job = await (await self._endpoints.intake(body)).admit()
+        if self._call.once_admitted:
+            await self._call.once_admitted()
         self._clock.lap("receive")
         if isinstance(job, Admitted):
             return await self._run_array(job)

@@ -217,17 +217,34 @@ def test_a_job_waits_for_memory_that_others_hold(start):
     assert_same_bits(load(result(server, patient)), np.sort(X))
 
 
-def test_a_crash_is_not_held_against_a_job_that_waits(start, tmp_path):
-    def interruptions():
-        with closing(sqlite3.connect(tmp_path / "state" / "catalogue.sqlite")) as catalogue:
-            return catalogue.execute("SELECT interruptions FROM jobs WHERE started_at").fetchall()
+def stored_interruptions(folder):
+    with closing(sqlite3.connect(folder / "state" / "catalogue.sqlite")) as catalogue:
+        return [count for (count,) in catalogue.execute("SELECT interruptions FROM jobs WHERE started_at")]
 
+
+def test_a_crash_is_not_held_against_a_job_that_waits(start, tmp_path):
     server = start(folder=tmp_path, host_memory_limit="1MiB")
     server.http.post("/v1/datasets", params={"durable": False, "size": 750_000})
     id = submit(server, "sort", X)
-    wait_for(lambda: interruptions() == [(0,)])
+    wait_for(lambda: stored_interruptions(tmp_path) == [0])
     kill(server)
     assert_same_bits(load(result(start(folder=tmp_path), id)), np.sort(X))
+
+
+def test_a_job_that_waits_writes_nothing_until_it_runs(start, tmp_path):
+    server = start(folder=tmp_path, rigged=True, host_memory_limit="1MiB")
+    hog = server.http.post("/v1/datasets", params={"durable": False, "size": 750_000}).json()["id"]
+    id = submit(server, "sort", X)
+    wait_for(lambda: stored_interruptions(tmp_path) == [0])
+    with closing(sqlite3.connect(tmp_path / "state" / "catalogue.sqlite")) as catalogue:
+        before = catalogue.execute("PRAGMA data_version").fetchall()
+        time.sleep(1)  # several tries
+        assert catalogue.execute("PRAGMA data_version").fetchall() == before
+    server.arm("busy")
+    server.http.delete(f"/v1/datasets/{hog}").raise_for_status()
+    wait_for(lambda: stored_interruptions(tmp_path) == [1])
+    server.disarm("busy")
+    assert_same_bits(load(result(server, id)), np.sort(X))
 
 
 def test_a_long_poll_ends_with_its_job_or_its_time(start):

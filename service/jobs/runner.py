@@ -5,7 +5,7 @@ import json
 import logging
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from contextvars import Context
 from functools import partial
@@ -86,15 +86,15 @@ class JobRunner:
                 outcome = await self._outcome(job, place)
             except asyncio.CancelledError:
                 if not job.is_cancelled:
-                    await self._put_back(job, interruptions)
+                    await self._count(job, interruptions)  # an orderly stop is not held against it
                     raise
             job.is_delivering = True
             await self.store.finish(job, outcome)
             record_job(self._runtime.metrics, job.record, outcome)
         job.place = None
 
-    async def _put_back(self, job: Job, interruptions: int) -> None:
-        """Neither an orderly stop nor a crash between its tries is held against a job."""
+    async def _count(self, job: Job, interruptions: int) -> None:
+        """Stores the number that will stand if the server dies now. A full disk is no reason to fail the job."""
         if job.record.interruptions != interruptions:
             job.record.interruptions = interruptions
             with suppress(Problem):
@@ -123,7 +123,9 @@ class JobRunner:
         """Through passing shortages, until the deadline."""
         runtime, record, now = self._runtime, job.record, asyncio.get_running_loop().time
         seconds, interruptions = job.options.timeout, record.interruptions
-        started_at, shortage, refused_alone = None, None, 0
+        shortage, refused_alone = None, 0
+        # Later tries count only once admitted, so that a job that waits for memory does not keep writing.
+        once_admitted = partial(self._count, job, interruptions + 1)
         due = seconds and now() + record.created_at + seconds - time.time()
         try:
             async with asyncio.timeout_at(due) as deadline:
@@ -134,10 +136,10 @@ class JobRunner:
                             if due is None or now() + runtime.settings.job_timeout < due:
                                 seconds, due = runtime.settings.job_timeout, now() + runtime.settings.job_timeout
                                 deadline.reschedule(due)
-                            record.started_at = started_at = started_at or time.time()
-                            record.interruptions = interruptions + 1  # this stands only if the server dies
-                            await self.store.save(job)
-                            return await self._attempt(job, place, deadline)
+                            if not tries:
+                                record.started_at, record.interruptions = time.time(), interruptions + 1
+                                await self.store.save(job)
+                            return await self._attempt(job, place, deadline, once_admitted)
                     except Problem as problem:
                         # Its own needs are over a quota if that is refused again and again while its key has no other.
                         is_alone = isinstance(problem, OverQuota) and not problem.quota.used
@@ -150,7 +152,7 @@ class JobRunner:
                             raise
                         shortage = problem
                     await self.store.files.remove(record, "result")
-                    await self._put_back(job, interruptions)
+                    await self._count(job, interruptions)  # a crash between its tries is not held against it
                     _may_be_cancelled_again(job)
                     deadline.reschedule(due)
                     await asyncio.sleep(min(_FIRST_DELAY * 2 ** min(tries, 8), _LONGEST_DELAY) * random.uniform(1, 2))
@@ -159,7 +161,9 @@ class JobRunner:
                 raise shortage from None
         raise timed_out(seconds or 0)
 
-    async def _attempt(self, job: Job, place: Place, deadline: asyncio.Timeout) -> Outcome:
+    async def _attempt(
+        self, job: Job, place: Place, deadline: asyncio.Timeout, once_admitted: Callable[[], Awaitable[None]]
+    ) -> Outcome:
         record, files = job.record, self.store.files
         job.is_running, place.progress = True, 0.0
         try:
@@ -169,10 +173,8 @@ class JobRunner:
                     dtype, shape, value_dtype = json.loads(record.layout)
                     source = Stored(held.add(await files.open(record, "input")), record.media_type)
                     saved = source, RawLayout(dtype, shape and tuple(shape), value_dtype)
-                witness = partial(self._note_publishing, job)
-                call = Call(
-                    job.options, place.tenant, record.accept, record.root_path, place, saved, job.dataset_id, witness
-                )
+                call = Call(job.options, place.tenant, record.accept, record.root_path, place, saved, job.dataset_id)
+                call = call._replace(before_publishing=partial(self._note_publishing, job), once_admitted=once_admitted)
                 pipeline = Pipeline(self._runtime, call, held)
                 answer = await pipeline.compute(None)
                 job.is_delivering = True
