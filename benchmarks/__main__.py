@@ -7,7 +7,7 @@ from benchmarks.tables import numeric, real
 from benchmarks.tables.workloads import ON_THE_CPU, REAL
 
 _PARTS = ["startup", "end-to-end", "crossover", "card", "quick", "stream", "spill", "files", "cluster"]
-_PARTS += ["tables", "cpu-tables", "numeric-tables", "after-sorting"]
+_PARTS += ["tables", "cpu-tables", "numeric-tables", "after-sorting", "card-after-sorting"]
 
 
 def main() -> None:
@@ -45,7 +45,7 @@ def main() -> None:
         from benchmarks import cluster
 
         cluster.run(count << 6)
-    if {"card", "quick"} & set(arguments.only) and not all(map(find_spec, ["cupy", "torch"])):
+    if {"card", "card-after-sorting", "quick"} & set(arguments.only) and not all(map(find_spec, ["cupy", "torch"])):
         raise SystemExit("the card's parts need a GPU, and CuPy, cuda-cccl and PyTorch installed")
     if "quick" in arguments.only:
         from benchmarks import quick
@@ -55,6 +55,10 @@ def main() -> None:
         from benchmarks import card
 
         card.run(count)
+    if "card-after-sorting" in arguments.only:
+        from benchmarks import card_after_sorting
+
+        card_after_sorting.run(count)
     if failed:
         raise SystemExit(f"failed: {' '.join(failed)}")
 

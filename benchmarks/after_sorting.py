@@ -20,7 +20,7 @@ from benchmarks.tables.data import URLS, Source, connect, quoted, sync
 
 Call = Callable[[], Any]
 
-_Q = [0.01, 0.25, 0.5, 0.75, 0.99]
+QUANTILES = [0.01, 0.25, 0.5, 0.75, 0.99]
 _LINE_BYTES = 64  # about
 
 
@@ -74,11 +74,13 @@ def _arrays(client: sortyard.Client, count: int) -> None:
     }
     _compare("unique with counts", partial(client.unique, keys, counts=True), peers, np.array_equal)
     peers = {
-        "NumPy": partial(np.quantile, floats, _Q),
-        "Polars": lambda: pl.DataFrame({"f": floats}).select(pl.col("f").quantile(_Q, "linear")).item().to_list(),
-        "DuckDB": lambda: _sql(table, f"SELECT quantile_cont(f, {_Q}) FROM t")[0][0].as_py(),
+        "NumPy": partial(np.quantile, floats, QUANTILES),
+        "Polars": lambda: (
+            pl.DataFrame({"f": floats}).select(pl.col("f").quantile(QUANTILES, "linear")).item().to_list()
+        ),
+        "DuckDB": lambda: _sql(table, f"SELECT quantile_cont(f, {QUANTILES}) FROM t")[0][0].as_py(),
     }
-    _compare("five quantiles of float32", partial(client.quantile, floats, q=_Q), peers, np.allclose)
+    _compare("five quantiles of float32", partial(client.quantile, floats, q=QUANTILES), peers, np.allclose)
 
 
 def _window(client: sortyard.Client, rows: int) -> None:

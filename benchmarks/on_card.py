@@ -51,20 +51,21 @@ class Worker:
         self._executor = Executor(backend, arena)
 
     def time(self, task: RowTask, items: Any, offsets: Any = None) -> Timing:
-        """The seconds, and the last of the task's results."""
-        self._arena.copy_out(0, items.data.ptr, items.nbytes)
-        if offsets is not None:
-            self._arena.copy_out(items.nbytes, offsets.data.ptr, offsets.nbytes)
-        targets = packed(task.result_sizes, self._target)
-        program = Program.of(task)
-        job = WorkerJob(0, program.encoded, [*packed(program.input_sizes, 0)], targets, self.device.memory_bytes)
-        seconds = [self._compute_seconds(job) for _ in range(_REPEATS + 1)]
-        result = cp.empty(task.result_count, task.results[-1])
+        return self.time_program(Program.of(task), items, *([] if offsets is None else [offsets]))
+
+    def time_program(self, program: Program, *inputs: Any) -> Timing:
+        """The seconds, and the last of the program's results."""
+        sources, targets = packed(program.input_sizes, 0), packed(program.output_sizes, self._target)
+        for items, source in zip(inputs, sources, strict=True):
+            self._arena.copy_out(source.extents[0][0], items.data.ptr, items.nbytes)
+        job = WorkerJob(0, program.encoded, [*sources], targets, self.device.memory_bytes)
+        seconds, lengths = zip(*(self._compute(job) for _ in range(_REPEATS + 1)), strict=True)
+        result = cp.empty(lengths[-1][-1], program.slots[program.outputs[-1]].dtype)
         self._arena.copy_in(result.data.ptr, targets[-1].extents[0][0], result.nbytes)
         cp.cuda.runtime.deviceSynchronize()
         return statistics.median(seconds[1:]), result
 
-    def _compute_seconds(self, job: WorkerJob) -> float:
+    def _compute(self, job: WorkerJob) -> tuple[float, list[int]]:
         marks: list[tuple[Stage, float]] = []
-        self._executor.execute(job, lambda stage: marks.append((stage, time.perf_counter())))
-        return sum(end - start for (stage, start), (_, end) in pairwise(marks) if stage == "compute")
+        lengths = self._executor.execute(job, lambda stage: marks.append((stage, time.perf_counter())))
+        return sum(end - start for (stage, start), (_, end) in pairwise(marks) if stage == "compute"), lengths

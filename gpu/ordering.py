@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu.bfloat16 import float_bits
 from gpu.tasks import SortKey
 
 
@@ -53,7 +54,7 @@ def key_order(dtype: str, key: SortKey) -> KeyOrder:
     if key.bits:
         mask = (1 << key.bits[1]) - (1 << key.bits[0])
     if kind == "f":
-        ceiling = int(np.array(np.inf, f"f{width}").view(f"u{width}"))
+        ceiling = float_bits(np.inf, dtype)
         mask = sign - 1 if key.by_magnitude else ones
     elif kind == "b":
         ceiling = 1

@@ -74,6 +74,7 @@ class Generated(Struct, frozen=True, tag=True, array_like=True):
     """Items that are a function of their number; see gpu/generation.py."""
 
     pattern: Pattern
+    dtype: str
     seed: int = 0
     first: int = 0
     period: int = 0  # if set, the numbers start again after this many

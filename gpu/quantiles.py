@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu.tasks import Quantile
+from gpu.bfloat16 import values_of
+from gpu.tasks import Quantile, missing_bits, width
 
 Array = NDArray[Any]
 
@@ -17,7 +18,7 @@ Array = NDArray[Any]
 def missing(task: Quantile) -> Array:
     """The result of a row that has no values, or that has a NaN."""
     dtype = task.writes[0].dtype
-    return np.array({"f": np.nan, "m": "NaT", "M": "NaT"}.get(dtype[1], 0), dtype)
+    return np.array(missing_bits(dtype), f"<u{width(dtype)}").view(dtype)
 
 
 def refuses_empty_rows(task: Quantile) -> bool:
@@ -34,11 +35,15 @@ def positions(task: Quantile, counts: Array | int, q: Array) -> tuple[Array, Arr
 
 def quantiles(task: Quantile, counts: Array | int, q: Array, item_at: Callable[[Array], Array]) -> Array:
     """One for each of `q`. No row is empty."""
+
+    def value_at(along: Array) -> Array:
+        return values_of(item_at(along), task.columns[0])
+
     low, high, share = positions(task, counts, q)
     with np.errstate(all="ignore"):
-        results = _between(item_at(low), item_at(high), share) if task.interpolates else item_at(low)
+        results = _between(value_at(low), value_at(high), share) if task.interpolates else item_at(low)
     if task.columns[0][1] == "f":
-        results[np.isnan(item_at(np.broadcast_to(counts - 1, q.shape)))] = missing(task)
+        results[np.isnan(value_at(np.broadcast_to(counts - 1, q.shape)))] = missing(task)
     return results
 
 

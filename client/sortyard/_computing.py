@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sortyard import _arrays, _formats, _tables, _wire
+from sortyard import _arrays, _formats, _query, _tables, _wire
 from sortyard._operations import SORT, Operation, has_counts
 from sortyard._procedures import decoded, run_job, saved
 from sortyard._steps import LocalWork, Procedure
@@ -43,6 +43,8 @@ def prepared(
         return request
     if _is_pair(options) and not stays_on_server and isinstance(data, np.ndarray):
         options = {"format": "raw", **options}  # spares the zip file's copy and checksum
+    if _query.query({"out_dtype": options.get("out_dtype")}) == {"out_dtype": "bfloat16"}:
+        options = {"format": "raw", **options} if isinstance(data, np.ndarray) else options  # .npy cannot hold it
     return data, options, None
 
 

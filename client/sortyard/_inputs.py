@@ -10,9 +10,7 @@ from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
-import numpy as np
-
-from sortyard import _formats, _wire
+from sortyard import _arrays, _formats, _wire
 
 _CURLS_DEFAULT_TYPE = "application/x-www-form-urlencoded"
 _BEFORE_JSON = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"  # spaces and byte order marks, in any encoding
@@ -70,7 +68,7 @@ def _layout(view: memoryview, options: Mapping[str, Any]) -> dict[str, Any]:
     with suppress(Exception):
         if "dtype" in options:
             types = [options[name] for name in ("dtype", "value_dtype") if name in options]
-            return {"shape": len(view) // sum(np.dtype(name).itemsize for name in types)}
+            return {"shape": len(view) // sum(_arrays.dtype_named(name).itemsize for name in types)}
         shape, _, dtype, _ = _wire.read_npy_header(bytes(view[: _wire.LONGEST_NPY_HEADER]))
         return {} if dtype.names else {"dtype": dtype.name, "shape": shape or (1,)}
     return {}

@@ -131,7 +131,7 @@ def plan(name: str, data: Any, options: Mapping[str, Any]) -> Procedure[Plan]:
 
 def upload(data: Any, options: Mapping[str, Any]) -> Procedure[Dataset]:
     payload = yield from _encoded(data, options)
-    return (yield from retried(partial(_upload, payload, _query.query(options)), OutOfMemory))
+    return (yield from retried(partial(_upload, payload, _query.query(payload.described(options))), OutOfMemory))
 
 
 def _upload(payload: Payload, query: Query) -> Procedure[Dataset]:
@@ -188,7 +188,7 @@ def request_for(data: Any, options: Mapping[str, Any]) -> Procedure[tuple[Payloa
     if isinstance(data, Dataset):
         data, options = None, {"dataset": data.id, **options}
     payload = Payload([], _wire.RAW) if data is None else (yield from _encoded(data, options))
-    return payload, _query.query(options)
+    return payload, _query.query(payload.described(options))
 
 
 def run_job(operation: Operation, data: Any, options: Mapping[str, Any], sink: Sink | None) -> Procedure[Answer]:

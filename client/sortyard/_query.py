@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sortyard._arrays import name_of
 from sortyard._operations import OPERATIONS
 from sortyard._options import JOB_FLAGS
 from sortyard._types import Dataset
@@ -51,7 +52,7 @@ def _text(name: str, value: Any) -> str:
     if isinstance(value, Dataset):
         return value.id
     if name.endswith("dtype") and not isinstance(value, str):
-        return str(np.dtype(value).name)
+        return name_of(value)
     if name in ("shape", "bits") and isinstance(value, tuple | list):
         return ("," if name == "shape" else ":").join(map(str, value))
     if isinstance(value, slice):

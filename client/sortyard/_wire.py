@@ -29,10 +29,14 @@ class Payload:
     buffers: list[memoryview]
     media_type: str
     layout: dict[str, Any] = field(default_factory=dict)  # dtype and shape, if known: enough for a plan
+    needs_layout: bool = False  # the bytes do not show it, so it goes in the query
 
     def __post_init__(self) -> None:
         self._starts = [0, *accumulate(map(len, self.buffers))]
         self.size = self._starts[-1]
+
+    def described(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**self.layout, **options} if self.needs_layout else options
 
     def between(self, start: int, stop: int) -> Iterator[memoryview]:
         for at in range(bisect_right(self._starts, start) - 1, len(self.buffers)):
@@ -101,6 +105,9 @@ def _check(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _encode_array(array: NDArray[Any]) -> Payload:
+    if _arrays.is_bfloat16(array.dtype):
+        bits = array.view(np.uint16).ravel().view(np.uint8)
+        return Payload([bits.data], RAW, {"dtype": "bfloat16", "shape": array.shape or (1,)}, needs_layout=True)
     description = npy_format.header_data_from_array_1_0(_check(array))
     # In ASCII, since NumPy has no public writer for a header with other characters.
     text = ascii(description).encode()
@@ -186,8 +193,8 @@ def decode(answer: Answer) -> Any:
     if "sortyard-dtype" not in headers:
         return body
     shape = tuple(map(int, headers["sortyard-shape"].split(",")))
-    first = np.ndarray(shape, headers["sortyard-dtype"], body)
+    first = np.ndarray(shape, _arrays.dtype_named(headers["sortyard-dtype"]), body)
     if "sortyard-value-dtype" not in headers:
         return first
-    second = np.ndarray(shape, headers["sortyard-value-dtype"], body, first.itemsize * prod(shape))
+    second = np.ndarray(shape, _arrays.dtype_named(headers["sortyard-value-dtype"]), body, first.itemsize * prod(shape))
     return first, np.require(second, requirements="A")

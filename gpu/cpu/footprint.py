@@ -13,7 +13,7 @@ def sorts_in_place(task: Sort) -> bool:
     [dtype, *others], key = task.columns, task.keys[0]
     is_plain = not (others or task.indices or key.by_magnitude or key.bits) and task.rows == 1 and task.limit is None
     # NumPy's fast sorts need native items, and its float16 one has mishandled NaN.
-    return is_plain and dtype[0] != ">" and dtype[1] in "iuf" and dtype != "<f2"
+    return is_plain and dtype[0] != ">" and dtype[1] in "iuf" and dtype[1:] != "f2"
 
 
 def of_chunks(task: Task) -> int:

@@ -11,7 +11,7 @@ from gpu.quantiles import missing, quantiles, refuses_empty_rows
 from gpu.run import Run
 from gpu.selection import select_quantiles
 from gpu.storage import Storage
-from gpu.tasks import INDEX, Quantile
+from gpu.tasks import INDEX, Quantile, StridedTask
 
 _FILTER_BITS = 16
 
@@ -25,7 +25,7 @@ def quantile(task: Quantile, run: Run, storage: Storage) -> None:
     for part in chunks(0, task.writes[0].length, run):
         places = np.arange(part.start, part.stop)
         which, rows = np.divmod(places, all_q.size)[::-1] if task.by_row else np.divmod(places, task.rows)
-        firsts, counts = _extents(task, rows, edges)
+        firsts, counts = row_extents(task, rows, edges)
         if rest or items.dtype.kind in "mM":
             counts = _count_values(items, rest, firsts, counts, task.stride)
         filled = counts > 0
@@ -37,7 +37,7 @@ def quantile(task: Quantile, run: Run, storage: Storage) -> None:
             write(storage, target, part.start, column)
 
 
-def _extents(task: Quantile, rows: Array, edges: Array | None) -> tuple[Array, Array]:
+def row_extents(task: StridedTask, rows: Array, edges: Array | None) -> tuple[Array, Array]:
     """Each row's first item, and its length."""
     if edges is not None:
         return edges[rows], edges[rows + 1] - edges[rows]

@@ -73,7 +73,7 @@ def _runs(task: FindRuns | Distinct | Rank, keys: Sequence[SortKey], run: Run, s
         ends[-1] = part.stop == task.count
         for key in keys:
             items = read(storage, run.sources[key.column], task.columns[key.column], slice(part.start, beyond))
-            ends[: items.size - 1] |= _differ(items, key)
+            ends[: items.size - 1] |= _differ(items, task.columns[key.column], key)
         if isinstance(task, Rank) and task.rows > 1:
             nexts = np.arange(part.start + 1, beyond)
             ends[: nexts.size] |= row_starts(task, run, storage, nexts) == nexts
@@ -83,10 +83,10 @@ def _runs(task: FindRuns | Distinct | Rank, keys: Sequence[SortKey], run: Run, s
             yield edges
 
 
-def _differ(items: Array, key: SortKey) -> Array:
+def _differ(items: Array, dtype: str, key: SortKey) -> Array:
     """Whether each item but the first differs from the one before it."""
-    if items.dtype.kind in "bf" or key.by_magnitude:
-        items = key_order(items.dtype.str, key).encode(items.view(bits_of(items.dtype)))
+    if items.dtype.kind in "bf" or key.by_magnitude or key.bits:
+        items = key_order(dtype, key).encode(items.view(bits_of(items.dtype)))
     words = items.view(f"u{np.gcd(items.itemsize, 8)}").reshape(items.size, -1)
     differs: Array = reduce(np.logical_or, (column[1:] != column[:-1] for column in words.T))
     return differs

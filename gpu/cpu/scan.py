@@ -3,11 +3,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu.arithmetic import arithmetic
+from gpu.bfloat16 import rounded, values_of
 from gpu.cpu.columns import Array, batches, chunks, equal_rows, inputs, outputs, pick, put
 from gpu.errors import Overflow
 from gpu.run import Run
 from gpu.storage import Storage
-from gpu.tasks import Carry, Scan, ScanOp
+from gpu.tasks import INDEX, Carry, Scan, ScanOp
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 _NOT_A_TIME = -(2**63)
@@ -70,7 +71,7 @@ class _Scanner:
         return after
 
     def _read(self, part: slice) -> tuple[Array, Array]:
-        items = pick(self._columns[0], part)
+        items = values_of(pick(self._columns[0], part), self._task.columns[0])
         if self._is_time:
             return items.astype(np.int64), np.isnat(items)
         nulls = pick(self._columns[1], part) if self._task.nullable else np.zeros(items.size, bool)
@@ -93,9 +94,10 @@ class _Scanner:
             if bad.any():
                 bad = np.logical_or.accumulate(bad, axis=1)
         shown = slice(None, -1) if task.exclusive else slice(1, None)
-        results = totals[:, shown].astype(self._out.dtype)
+        results = totals[:, shown]
         if task.exclusive and task.initial is None:
-            results[~has_items[:, :-1]] = numbers.empty
+            results = np.where(has_items[:, :-1], results, np.array(numbers.empty, numbers.word))
+        results = rounded(results, INDEX if self._is_time else task.out_dtype)
         return results, bad[:, shown] & ~nulls, _Carry(totals[:, -1].copy(), bad[:, -1], has_items[:, -1])
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpu.bfloat16 import BFLOAT16, values_of
 from gpu.cpu.columns import Array, chunks, read, write
 from gpu.cpu.runs import row_starts
 from gpu.errors import Refused
@@ -40,7 +41,7 @@ def _first_descent(task: FindDisorder, run: Run, storage: Storage) -> int:
 def search(task: Search, run: Run, storage: Storage) -> None:
     items = storage.view(run.sources[1], *task.sorted)
     # NumPy's own order is ours then. It would copy items that are not native or not aligned.
-    is_plain = task.needles.dtype == task.sorted.dtype and not task.descending
+    is_plain = task.needles.dtype == task.sorted.dtype != BFLOAT16 and not task.descending
     is_plain = is_plain and items.dtype.isnative and items.flags.aligned and items.dtype.kind != "b"
     for part in chunks(0, task.needles.length, run):
         needles = read(storage, run.sources[0], task.needles.dtype, part)
@@ -53,11 +54,13 @@ def search(task: Search, run: Run, storage: Storage) -> None:
 
 
 def _bisect(task: Search, items: Array, needles: Array) -> Array:
-    major, minor = _places(needles, task.divisors[0], task.descending)
+    major, minor = _places(values_of(needles, task.needles.dtype), task.divisors[0], task.descending)
     found = np.zeros(needles.size, np.int64)
     for bit in reversed(range(items.size.bit_length())):
         tried = np.minimum(found + (1 << bit), items.size)
-        own_major, own_minor = _places(items[tried - 1], task.divisors[1], task.descending)
+        own_major, own_minor = _places(
+            values_of(items[tried - 1], task.sorted.dtype), task.divisors[1], task.descending
+        )
         tie_passes = own_minor <= minor if task.right else own_minor < minor
         found = np.where((own_major < major) | ((own_major == major) & tie_passes), tried, found)
     return found

@@ -18,7 +18,7 @@ def quick_sort(task: Sort, card: Card, transfer: Transfer, block: int) -> None:
     if dtype[0] == ">":
         transfer.swap_bytes(keys, task.count, width(dtype))
     if task.indices:
-        transfer.make(Generated("iota", period=task.row_length), f"<u{plan.payload_bytes}", payload, task.count)
+        transfer.make(Generated("iota", f"<u{plan.payload_bytes}", period=task.row_length), payload, task.count)
     for column in task.carried:
         transfer.upload_through(column, payload, plan.payload_bytes, spare)
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from math import gcd
+from math import gcd, inf
 from typing import NamedTuple, get_args
 
-import numpy as np
-
+from gpu.bfloat16 import float_bits
 from gpu.cuda import layout
 from gpu.cuda.card import Card
 from gpu.cuda.items import rows_of
@@ -17,7 +16,7 @@ from gpu.cuda.tuning import SCATTERED, Tuning
 from gpu.memory.units import ceil_div
 from gpu.ordering import key_order
 from gpu.run import Lengths, Run
-from gpu.tasks import Distinct, FindRuns, Rank, RankMethod, SortKey, bits_of, width
+from gpu.tasks import Distinct, FindRuns, Rank, RankMethod, SortKey, width
 
 RunTask = FindRuns | Distinct | Rank
 
@@ -101,10 +100,11 @@ def _mark(task: RunTask, keys: Sequence[SortKey], run: Run, card: Card) -> _Mark
     for key in keys:
         dtype = task.columns[key.column]
         word, is_float = gcd(width(dtype), 8), dtype[1] == "f"
-        infinity = int(np.array(np.inf, dtype).view(bits_of(np.dtype(dtype)))) if is_float else 0
+        infinity = float_bits(inf, dtype) if is_float else 0
         column = (run.sources[key.column].address, task.count, word, width(dtype) // word, infinity, dtype[1] == "b")
         ignores_sign = key.by_magnitude and dtype[1] in "ifm"
-        card.launch("mark_changes", card.blocks_for(8 * words), *column, ignores_sign, address)
+        mask = key_order(dtype, key).mask if key.bits else 2**64 - 1
+        card.launch("mark_changes", card.blocks_for(8 * words), *column, ignores_sign, mask, address)
     if isinstance(task, Rank) and task.rows > 1:
         card.launch("mark_rows", card.blocks_for(task.rows), *rows_of(task, run), address)
     card.launch("count_marks", marks.tiles, *marks, 0)

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu.arithmetic import arithmetic, integer_range
+from gpu.bfloat16 import BFLOAT16
 from gpu.cuda import layout
 from gpu.cuda.card import Card
+from gpu.cuda.items import kind_of
 from gpu.cuda.pinning import PinnedArena
 from gpu.cuda.transfer import Buffers, Spare, Transfer
 from gpu.errors import Overflow
 from gpu.memory.units import ceil_div
 from gpu.run import Run
 from gpu.tasks import Carry, Scan, width
-
-_KINDS = {"b": 0, "u": 1, "i": 2, "f": 3, "m": 4, "M": 4}  # `Kind` in scan_tile.cuh
 
 
 class _Recipe(NamedTuple):
@@ -66,7 +66,7 @@ def _recipe(task: Scan) -> _Recipe:
         bits = [min(max(int(special), numbers.lowest), numbers.highest) % 2**32 for special in specials]
     lowest, highest = (0, -1) if is_float else (numbers.lowest, numbers.highest)
     words = (
-        *(_KINDS[item.kind], item.itemsize, _KINDS[numbers.word.kind], out.itemsize),
+        *(kind_of(task.columns[0]), item.itemsize, kind_of(numbers.word.str), out.itemsize, task.out_dtype == BFLOAT16),
         *(task.exclusive, task.reverse, task.op == "min", checked, task.overflowed),
         *(*bits, lowest % 2**64, highest % 2**64, numbers.bits(numbers.start)),
     )

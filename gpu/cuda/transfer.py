@@ -3,14 +3,14 @@
 from math import gcd
 from typing import NamedTuple
 
-import numpy as np
-
+from gpu.bfloat16 import BFLOAT16
 from gpu.cuda import strides
 from gpu.cuda.card import Card
 from gpu.cuda.pinning import PinnedArena
+from gpu.generation import random_bits
 from gpu.places import Extents, Generated, Source
 from gpu.run import Run, Stage
-from gpu.tasks import INDEX, Copy, RowTask, width
+from gpu.tasks import Copy, RowTask, width
 
 _PATTERNS = {"iota": 0, "ones": 1, "random": 2}  # `Pattern` in generate.cu
 # For this few, waiting between stages would be much of the job. Their time then shows under copy_out.
@@ -70,9 +70,9 @@ class Mover:
         self._stage = "compute"
         self._run.enter("compute")
 
-    def fetch(self, source: Source, dtype: str, count: int, device: int) -> None:
+    def fetch(self, source: Source, count: int, device: int) -> None:
         if isinstance(source, Generated):
-            self.make(source, dtype, device, count)
+            self.make(source, device, count)
             return
         self.enter("compute" if source.is_resident else "copy_in")
         for offset, size, before in source.runs():
@@ -97,18 +97,17 @@ class Mover:
         self._card.driver.synchronize_aside()
         self.enter("compute")
 
-    def make(self, source: Generated, dtype: str, device: int, count: int) -> None:
+    def make(self, source: Generated, device: int, count: int) -> None:
         self.enter("compute")
-        kind, size = dtype[1], width(dtype)
-        bits = int(np.finfo(dtype).nmant) + 1 if kind == "f" else 1 if kind == "b" else 8 * size
-        words = (size, kind == "f", bits, _PATTERNS[source.pattern], source.seed, source.first, source.period)
+        item = width(source.dtype), source.dtype[1] == "f", source.dtype == BFLOAT16, random_bits(source.dtype)
+        words = (*item, _PATTERNS[source.pattern], source.seed, source.first, source.period)
         self._card.launch("generate", self._card.blocks_for(count), device, count, *words)
 
 
 def copy(task: Copy, run: Run, card: Card, arena: PinnedArena) -> None:
     mover, [source], [target] = Mover(card, arena, run, task.slot.length), run.sources, run.targets
     if target.is_resident:
-        mover.fetch(source, *task.slot, target.address)
+        mover.fetch(source, task.slot.length, target.address)
     else:
         mover.store(target, source.address)
 
@@ -122,7 +121,7 @@ class Transfer(Mover):
         task = self._task
         if task.ragged_rows is None:
             return Rows(0, task.rows, task.row_length)
-        self.fetch(self._run.sources[-1], INDEX, task.rows + 1, device)
+        self.fetch(self._run.sources[-1], task.rows + 1, device)
         return Rows(device, task.rows, self._count)
 
     def upload_in_rows(self, column: int, buffers: Buffers) -> None:
@@ -188,7 +187,7 @@ class Transfer(Mover):
         source, dtype = self._run.sources[column], self._task.columns[column]
         if stop - start < self._count:
             source = source.part(start, stop, width(dtype))
-        self.fetch(source, dtype, stop - start, device)
+        self.fetch(source, stop - start, device)
         self.enter("compute")
 
 

@@ -32,7 +32,7 @@ def units(tuning: Tuning) -> list[Unit]:
         Unit("rows.cu", ("list_tiles", "list_windows", "mark_heads"), {}),
         Unit("runs.cu", (*_MARKING, "list_marks", "take_runs", "rank_runs", "scatter_ranks"), {"SCATTERED": SCATTERED}),
         Unit("search.cu", ("first_descent", "search_sorted"), {}),
-        Unit("filling.cu", ("mark_present", "take_items"), {}),
+        Unit("filling.cu", ("mark_present", "take_items", "take_row_ends"), {}),
         Unit("quantile.cu", ("take_quantile",), {}),
         Unit("gather_text.cu", ("measure_values", "offset_values", "list_window_values", "copy_values"), {}),
         Unit("join_chunks.cu", ("join_offsets", "join_views"), {}),

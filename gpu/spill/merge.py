@@ -53,7 +53,10 @@ class Merge:
 
     def sort(self, sources: Sequence[Source], targets: Sequence[Extents]) -> None:
         task, lanes = self._task, self._lanes
-        sources = [*(sources[column] for column in pieces.run_columns(task)), *[Generated("iota")] * task.indices]
+        sources = [
+            *(sources[column] for column in pieces.run_columns(task)),
+            *[Generated("iota", INDEX)] * task.indices,
+        ]
         lanes.run(partial(self._sort_run, number, sources) for number in range(self._runs.number))
         sample_sort = pieces.sample_sort(task, self._runs.samples)
         lanes.run([lambda lane: lane.run(sample_sort, self._samples, [self._sample_order])])

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpu.bfloat16 import float_bits
 from gpu.memory.units import ceil_div
 from gpu.window import Window
 
@@ -29,6 +30,11 @@ def little_endian(dtype: str) -> str:
 def bits_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The unsigned type with the same size and byte order."""
     return np.dtype(f"{dtype.str[0]}u{dtype.itemsize}")
+
+
+def missing_bits(dtype: str) -> int:
+    """Of NaN or NaT, and 0 for a type that has neither."""
+    return float_bits(np.nan, dtype) if dtype[1] == "f" else 1 << 63 if dtype[1] in "mM" else 0
 
 
 class Slot(NamedTuple):

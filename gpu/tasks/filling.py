@@ -1,4 +1,4 @@
-"""The tasks around a scan that counts items or fills gaps. Each works item by item, on flat slots."""
+"""The tasks around a scan that counts items, fills gaps, or gives only totals."""
 
 from functools import cached_property
 from typing import Self
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpu.memory.units import ceil_div
 from gpu.tasks.base import INDEX, MASK, BaseTask, Slot, little_endian
+from gpu.tasks.ordered import StridedTask
 
 
 class _ItemTask(BaseTask, frozen=True, kw_only=True):
@@ -56,3 +57,14 @@ class Take(_ItemTask, frozen=True, kw_only=True, tag=True):
     @cached_property
     def writes(self) -> tuple[Slot, ...]:
         return Slot(little_endian(self.dtype), self.count), *self.column[1:]
+
+
+class RowEnds(StridedTask, frozen=True, kw_only=True, tag=True):
+    """The last item of each row of one column, which is little-endian and in C order."""
+
+    first: bool = False  # the first item instead
+    filler: int  # the bits of an empty row's result
+
+    @cached_property
+    def writes(self) -> tuple[Slot, ...]:
+        return (Slot(self.columns[0], self.rows),)

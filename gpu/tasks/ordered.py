@@ -78,7 +78,7 @@ class Rank(BaseRowTask, frozen=True, kw_only=True, tag=True):
         return ("<f8" if self.method == "average" else INDEX,)
 
 
-class _StridedTask(BaseRowTask, frozen=True, kw_only=True):
+class StridedTask(BaseRowTask, frozen=True, kw_only=True):
     """Works along any axis, and has results even for no items."""
 
     @cached_property
@@ -91,7 +91,7 @@ class _StridedTask(BaseRowTask, frozen=True, kw_only=True):
         return not any(slot.length for slot in self.writes)
 
 
-class FindDisorder(_StridedTask, frozen=True, kw_only=True, tag=True):
+class FindDisorder(StridedTask, frozen=True, kw_only=True, tag=True):
     """The flat index of the first item that should come before the previous one of its row, or -1.
 
     The keys are whole columns, in either byte order.
@@ -105,7 +105,7 @@ class FindDisorder(_StridedTask, frozen=True, kw_only=True, tag=True):
         return (Slot(INDEX, 1),)
 
 
-class Quantile(_StridedTask, frozen=True, kw_only=True, tag=True):
+class Quantile(StridedTask, frozen=True, kw_only=True, tag=True):
     """Quantiles of each ascending row, as NumPy's, with `q` as the first axis. The items are little-endian.
 
     A second column is the null mask, by which nulls were sorted last. Nulls and NaT are skipped, and the results then

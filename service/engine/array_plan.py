@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from gpu.bfloat16 import BFLOAT16
 from gpu.memory.units import KIB, ceil_div
 from gpu.tasks import Scan
 from service.core.errors import Problem
@@ -125,6 +126,8 @@ def _has_text_or_nulls(schema: Schema) -> bool:
 
 
 def _obstacle(format: FormatName, answer: Schema, is_a_table: bool) -> str | None:
+    if (is_a_table or format not in ("raw", "json")) and BFLOAT16 in answer.dtypes:
+        return "it holds bfloat16, which that format lacks. Ask for raw or json"
     if is_a_table:
         is_flat = not answer.ragged and len(answer.shape) < 2
         return None if is_flat else "it is not flat. Give axis=none, or ask for json with no parts"

@@ -46,7 +46,7 @@ class Dispatcher:
             *packed(program.input_sizes, *_locate(reservation.data, reservation.data_start, files))
         ]
         if options.generate:
-            sources = [Generated(options.generate, options.seed or 0)]
+            sources = [Generated(options.generate, plan.data.dtypes[0], options.seed or 0)]
         owners: list[Held] = [reservation.data, reservation.result]
         if request.second:
             size = program.input_sizes[-1]

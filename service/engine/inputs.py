@@ -18,7 +18,7 @@ from service.formats.compression import Compression
 from service.formats.json import array_reader
 from service.formats.numpy import npy
 from service.formats.registry import ENCODED_FORMATS, FORMATS, TABLE_FORMATS, FormatName
-from service.formats.schema import Schema, check_length
+from service.formats.schema import ArrayOptions, Schema, check_length
 from service.memory.arena import pages
 from service.memory.content import Content, InMemory
 from service.memory.demand import Origin
@@ -183,11 +183,15 @@ class Inspector:
             return ArrayInput(self._plan(schema, format, source.origin), *source.rest(), source)
         return ArrayInput(self._plan(schema, format, "body"), unread=source)
 
+    @property
+    def _array_options(self) -> ArrayOptions:
+        return ArrayOptions(self._raw.dtype, self._options.offsets, self._options.folding)
+
     async def _encoded(self, format: FormatName) -> ArrayInput:
         source = self._source
         array_reader.check_size(format, source.size or 0)
         if format == "json" and len(small := await source.peek(_INLINE_JSON_BYTES + 1)) <= _INLINE_JSON_BYTES:
-            reader = codec.open_reader(format, memoryview(small), self._raw.dtype, None)
+            reader = codec.open_reader(format, memoryview(small), self._array_options)
             return ArrayInput(self._plan(reader.schema, format), parsed=reader)
         # The text and its helper are let go before the job is admitted, since the answer may need their memory.
         with await self._read_rest(format) as text:
@@ -199,7 +203,7 @@ class Inspector:
             async with self._resources.helpers.borrow(text) as decoder:
                 working = (await decoder.ask(span)).size
                 self._arena.check_fits(text.size, working)
-                opening = m.Open(span, self._raw.dtype, self._options.offsets, await decoder.allow(working))
+                opening = m.Open(span, self._array_options, await decoder.allow(working))
                 schema = (await decoder.ask(opening)).schema
                 assert schema is not None
                 plan = self._plan(schema, format)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from service.formats.buffer_file import BufferFile
 from service.formats.registry import FORMATS, FormatName, load
-from service.formats.schema import Schema, boundaries
+from service.formats.schema import ArrayOptions, Schema, boundaries
 
 _READERS = {name: load(format.array_codec.reader) for name, format in FORMATS.items() if format.array_codec}
 _WRITERS = {name: load(format.array_codec.writer) for name, format in FORMATS.items() if format.array_codec}
@@ -33,8 +33,8 @@ def reading_bytes(format: FormatName, body: memoryview) -> int:
     return int(_READERS[format].working_bytes(body))
 
 
-def open_reader(format: FormatName, body: memoryview, dtype: str | None, offsets: str | None) -> ArrayReader:
-    return cast(ArrayReader, _READERS[format](body, dtype, offsets))
+def open_reader(format: FormatName, body: memoryview, options: ArrayOptions) -> ArrayReader:
+    return cast(ArrayReader, _READERS[format](body, options))
 
 
 def size_bound(format: FormatName, schema: Schema) -> int:

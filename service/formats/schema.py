@@ -10,21 +10,31 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from gpu.bfloat16 import BFLOAT16
 from gpu.tasks import MASK, width
 from gpu.window import Window
 from service.core.errors import Problem, quote
 
 MAX_RANK = 64  # NumPy's
 MAX_COLUMNS = 4096
+FOLDED_BITS = (32, 64)
+
+Folding = Literal["lower", "natural"]
 
 _ROWS_AT_ONCE = 1 << 14
 _NUMBER = r"bool|u?int(8|16|32|64)|float(16|32|64)|[<|=]?(b1|\?|[iu][1248]|f[248])"
 _TIME = r"(datetime64|timedelta64|[<=]?[mM]8)\[\d{0,6}(Y|M|W|D|h|m|s|ms|us|ns|ps|fs|as)\]"
-_TYPES = "bool, int8 to int64, uint8 to uint64, float16 to float64, or datetime64 or timedelta64 with a unit, as in [s]"
+_TYPES = (
+    "bool, int8 to int64, uint8 to uint64, float16 to float64, bfloat16, "
+    "or datetime64 or timedelta64 with a unit, as in [s]"
+)
 
 
 class Vocabulary(Struct, frozen=True):
-    """The distinct texts of a column, as lines of JSON. The column holds their ranks."""
+    """The distinct texts of a column, as lines of JSON. The column holds their ranks.
+
+    If the texts are folded, its items are 64 bits wide, and `FOLDED_BITS` hold the ranks of the folded texts.
+    """
 
     count: int
     size: int
@@ -36,6 +46,14 @@ class Column(Struct, frozen=True):
     dtype: str
     nullable: bool = False
     words: Vocabulary | None = None
+
+
+class ArrayOptions(Struct, frozen=True):
+    """What a request says about how to read an encoded array."""
+
+    dtype: str | None = None
+    offsets: str | None = None
+    folding: Folding | None = None
 
 
 class Ragged(Struct, frozen=True):
@@ -124,6 +142,8 @@ def array_schema(dtype: str, shape: tuple[int, ...], fortran: bool = False) -> S
 
 @lru_cache(maxsize=256)
 def parse_dtype(name: str) -> str:
+    if name == "bfloat16":
+        return BFLOAT16
     if not re.fullmatch(f"{_NUMBER}|{_TIME}", name, re.ASCII) or re.search(r"\[0", name):
         raise Problem("unsupported_type", f"The type {quote(name)} is not supported. Use {_TYPES}.")
     return np.dtype(name).str
@@ -131,7 +151,7 @@ def parse_dtype(name: str) -> str:
 
 @lru_cache(maxsize=256)
 def type_name(dtype: str) -> str:
-    return np.dtype(dtype).name
+    return "bfloat16" if dtype == BFLOAT16 else np.dtype(dtype).name
 
 
 def check_dtype(dtype: np.dtype[Any]) -> str:

@@ -65,9 +65,7 @@ class _Helper:
         if isinstance(request, m.Encode):
             return m.Done(codec.encode(request.job, self._arena))
         body = request.body
-        self._reader = codec.open_reader(
-            body.format, self._arena[body.start : body.stop], request.dtype, request.offsets
-        )
+        self._reader = codec.open_reader(body.format, self._arena[body.start : body.stop], request.options)
         return m.Done(schema=self._reader.schema)
 
     @cached_property

@@ -2,11 +2,12 @@
 
 from typing import ClassVar, Literal
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from gpu.tasks import SortKey
 from service.core.errors import Problem
-from service.formats.schema import Column, Schema, type_name
+from service.formats.schema import FOLDED_BITS, Column, Folding, Schema, type_name
 from service.operations.options import JobOptions, Names
 
 
@@ -21,8 +22,8 @@ class KeyOptions(JobOptions):
     )
 
     @property
-    def folds_text(self) -> bool:
-        return self.key in ("lower", "natural")
+    def folding(self) -> Folding | None:
+        return None if self.key == "abs" else self.key
 
     @property
     def computed_names(self) -> tuple[str, ...]:
@@ -36,14 +37,14 @@ class KeyOptions(JobOptions):
     def array_keys(self, data: Schema) -> tuple[SortKey, ...]:
         """For an array of one column: its null mask if it has one, and its values."""
         self.check_key(column := data.columns[0])
-        key = self.key_at(0)
+        key = replace(self.key_at(0), bits=FOLDED_BITS if self.folding else None)
         return (SortKey(1, descending=key.nulls_first), key) if column.nullable else (key,)
 
     def check_key(self, column: Column) -> None:
-        if self.folds_text:
-            detail = f"key={self.key} needs a table's column of text. Send a table, or lines with lines=true."
+        if self.folding and not column.words:
+            detail = f"key={self.key} needs text, and the keys are {key_type_name(column)}. Leave it out."
             raise Problem("invalid_option", detail)
-        if self.key and (is_text(column) or column.dtype[1] == "M"):
+        if self.key == "abs" and (is_text(column) or column.dtype[1] == "M"):
             detail = f"key=abs needs numbers, and the keys are {key_type_name(column)}. Leave it out."
             raise Problem("invalid_option", detail)
 

@@ -23,7 +23,7 @@ from service.core.errors import Problem, quote
 from service.formats.compression import Compression
 from service.formats.compression import of_name as compression_of_name
 from service.formats.registry import FormatName
-from service.formats.schema import is_valid_shape, parse_dtype
+from service.formats.schema import Folding, is_valid_shape, parse_dtype
 from service.formats.text_options import TEXT_OPTIONS, TextOptions
 from service.workers.fairness import Priority
 
@@ -175,6 +175,11 @@ class JobOptions(_Layout):
     def computed_names(self) -> tuple[str, ...]:
         """The columns of a table that are named to be computed on."""
         return self.group_by if self.within is None else (self.within,)
+
+    @property
+    def folding(self) -> Folding | None:
+        """How text is rewritten before it is compared."""
+        return None
 
     @property
     def moves_whole_records(self) -> bool:

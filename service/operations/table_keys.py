@@ -24,7 +24,7 @@ def ordered_keys(
     table: Table, columns: Sequence[tuple[str, pa.ChunkedArray]], options: KeyOptions, orders_all: bool = False
 ) -> list[tuple[Key, SortKey]]:
     """The key of each named column of `by`, and how it is to be compared."""
-    if options.folds_text and not any(folding.is_text(column.type) for _, column in columns):
+    if options.folding and not any(folding.is_text(column.type) for _, column in columns):
         name, type = columns[0][0], columns[0][1].type
         advice = f"Leave it out, or for CSV set types={name}:string."
         raise Problem("invalid_option", f"key={options.key} needs text, and {quote(name)} is a {type}. {advice}")
@@ -34,7 +34,7 @@ def ordered_keys(
         if model.by_magnitude and not _has_magnitude(column.type):
             detail = f"key=abs needs numbers, and {quote(name)} is a {column.type}. Leave it out."
             raise Problem("invalid_option", detail)
-        if options.folds_text and folding.is_text(column.type):
+        if options.folding and folding.is_text(column.type):
             column = folding.folded(table, name, column, is_natural=options.key == "natural")
         key = make_key(table.context, name, column, model.by_magnitude, orders_all)
         keys.append((key, replace(model, by_magnitude=model.by_magnitude and key.fields == [None])))

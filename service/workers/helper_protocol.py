@@ -16,7 +16,7 @@ from service.formats import codec
 from service.formats.compression import Compression
 from service.formats.joining.parts import Parts
 from service.formats.registry import FormatName
-from service.formats.schema import Schema
+from service.formats.schema import ArrayOptions, Schema
 
 Goal = Literal["survey", "plan", "answer", "join"]
 
@@ -39,8 +39,7 @@ class Measure(_Message):
 
 class Open(_Message):
     body: Measure
-    dtype: str | None
-    offsets: str | None
+    options: ArrayOptions
     allowance: int
 
 

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.server import load, problem
 
+JSON = {"content-type": "application/json"}
+
 
 def by_loop(row, op, reverse):
     found, latest, count = [], None, 0
@@ -50,3 +52,20 @@ def test_nulls_and_ragged_rows(server):
 def test_past_the_budget(start, backend, op):
     server, items = start(backend, device_memory_limit="4MiB"), with_gaps("<f4", 700_000)
     np.testing.assert_array_equal(load(server.post("scan", items, op=op, spill=True)), by_loop(items, op, False))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_totals_skip_nulls_and_take_empty_rows(server, reverse):
+    def totals(rows, **options):
+        return server.post("scan", rows, JSON, output="totals", reverse=reverse, **options).json()
+
+    assert totals("[[1,2,3],[],[4]]") == [6, 0, 4]
+    assert totals("[[1,2,3],[],[4]]", op="prod", initial=2, slice="1:") == [2, 8]
+    assert totals("[[],[]]", op="count") == [0, 0]
+    assert totals("[]") == [0.0]
+    assert totals("[[null,1,2,null],[],[null],[5]]") == [3, None, None, 5]
+    assert totals('[[null,1,"NaN",null],[null,2,null,null]]') == ["NaN", 2.0]
+    assert totals("[[null,1],[3,null],[null,null]]", axis=0, op="max") == [3, 1]
+    assert totals("[[null,1,2,null],[]]", op="fill") == [1 if reverse else 2, None]
+    assert totals("[[null,7,2,null],[]]", dtype="timedelta64[s]") == [9, None]
+    problem(server.post("scan", "[[1],[]]", op="fill", output="totals"), 422, "invalid_option")

@@ -130,3 +130,12 @@ def test_a_sorted_random_array(server):
     x = made(server, "random", "f4", seed=3)
     got = server.sort(None, generate="random", dtype="float32", shape=COUNT, seed=3, output="both", slice="-5:")
     assert_same_bits(got["indices"], reference.argsort(x)[-5:])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_every_operation_sees_the_same_items(server, dtype):
+    made = {"generate": "random", "dtype": dtype, "shape": 40_000}
+    items = load(server.post("scan", None, op="fill", **made))
+    np.testing.assert_array_equal(np.sort(items), load(server.post("sort", None, **made)))
+    assert load(server.post("quantile", None, q=0.3, method="lower", **made)) == np.sort(items)[11_999]
+    assert server.post("sort", None, output="check", **made).json()["index"] == np.argmax(items[1:] < items[:-1]) + 1

@@ -134,10 +134,6 @@ def test_infinity_has_a_spelling_in_json(server):
     assert server.post("scan", "[1e308, 1e308, -1.0]").json() == [1e308, "Infinity", "Infinity"]
 
 
-def test_bfloat16_is_refused_by_name(plain):
-    assert "bfloat16" in problem(plain.post("sort", b"\0\0", dtype="bfloat16"), 422, "unsupported_type")["detail"]
-
-
 def table_order(server, table, **options):
     return tables.read(server.post("sort", tables.arrows(table), output="indices", **options))["index"].to_pylist()
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support import data, reference
 from tests.support.reference import assert_same_bits
-from tests.support.server import npz
+from tests.support.server import npz, problem
 
 orders = st.sampled_from(["asc", "desc"])
 null_places = st.sampled_from(["last", "first"])
@@ -112,3 +112,24 @@ def test_answers_say_how_they_were_made(server):
     assert (headers["sortyard-device"], headers["sortyard-algorithm"]) == (server.kind, "radix")
     assert "compute;dur=" in headers["server-timing"]
     assert headers["x-request-id"]
+
+
+@pytest.mark.parametrize("key", ["lower", "natural"])
+def test_a_list_of_text_folds_as_a_column_does(server, key):
+    rng = np.random.default_rng(0)
+    letters = [*"aAbB0019 .\u0130i\u03a3\u03c3\u03c2\u00c9\u00e9"]
+    words = [None, *("".join(rng.choice(letters, rng.integers(5))) for _ in range(600))]
+    table = json.dumps([{"w": word} for word in words])
+    for operation, name in (("sort", "w"), ("unique", "w"), ("rank", "rank")):
+        expected = [row[name] for row in server.post(operation, table, by="w", key=key, types="w:string").json()]
+        assert server.post(operation, json.dumps(words), key=key).json() == expected
+    assert server.post("sort", '["f10","F2","f2"]', key="natural", order="desc").json() == ["f10", "F2", "f2"]
+    problem(server.post("sort", "[1]", key=key), 422, "invalid_option")
+
+
+@pytest.mark.parametrize("axis", [0, 1, "none"])
+def test_a_check_of_an_array_in_fortran_order(server, axis):
+    items = np.arange(12).reshape(3, 4)
+    assert server.post("sort", np.asfortranarray(items), output="check", axis=axis).json()["sorted"]
+    items[2, 1] = 0
+    assert server.post("sort", np.asfortranarray(items), output="check", axis=axis).json()["index"] == 9

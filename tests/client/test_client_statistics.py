@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -49,6 +50,10 @@ def test_tensors(client):
     assert torch.equal(client.sort(tensor), tensor.sort().values)
     assert client.plan("sort", tensor).fits
     assert all(map(torch.equal, client.topk(tensor, 1), tensor.topk(1)))
+    half = tensor.to(torch.bfloat16)
+    assert torch.equal(client.sort(half), half.sort().values)
+    assert torch.equal(client.scan(half, out_dtype=torch.float32), tensor.cumsum(1))
+    assert torch.equal(client.sort([half[0], half[1, :1]])[0], half[0].sort().values)
     assert torch.equal(client.sort([tensor[0], tensor[1, :1]])[0], torch.tensor([2.0, 3.0]))
 
 
@@ -88,3 +93,22 @@ def test_the_command_reads_a_pipe_and_tells_of_a_guessed_header(plain, flags, pr
     words = [sys.executable, "-m", "sortyard", "sort", "--url", plain.url, *flags]
     done = subprocess.run(words, input=b"pear\nfig\napple\n", capture_output=True, env=environment(), check=True)
     assert printed in (None, done.stdout) and (b"header" in done.stderr) == warns
+
+
+def test_bfloat16_comes_back_as_it_went(client):
+    items = np.array([[3, -1.5, 2], [0.25, 9, 0.25]], ml_dtypes.bfloat16)
+    floats = items.astype(np.float32)
+
+    def same(found, expected):
+        assert found.dtype == items.dtype
+        np.testing.assert_array_equal(found.astype(np.float32), expected)
+
+    same(client.sort(items.T), np.sort(floats.T))
+    same(client.topk(items, 1)[0], [[3], [9]])
+    same(client.unique(items, counts=True)[0], np.unique(floats))
+    same(client.scan([items[0], items[1, :2]])[1], [0.25, 9.25])
+    same(client.scan(floats, out_dtype=ml_dtypes.bfloat16), floats.cumsum(1))
+    same(client.result(client.submit("sort", items)), np.sort(floats))
+    stored = client.upload(items)
+    same(client.download(client.sort(stored, store=True)), np.sort(floats))
+    assert client.plan("sort", items).fits

@@ -8,11 +8,12 @@ import pytest
 
 from service.core.errors import Problem
 from service.formats import codec
+from service.formats.schema import ArrayOptions
 
 
 def through(body):
     """The items as they were read, and the JSON that they are written as."""
-    reader = codec.open_reader("json", memoryview(body), None, None)
+    reader = codec.open_reader("json", memoryview(body), ArrayOptions())
     schema = reader.schema
     arena = memoryview(bytearray(schema.size + codec.size_bound("json", schema)))
     reader.fill(arena, 0)

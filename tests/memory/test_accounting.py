@@ -141,7 +141,7 @@ def test_numpy_stays_within_the_plan(task):
     backend = CpuBackend(arena)
     tracemalloc.start()
     try:
-        sources = [Generated("random")] if task.assembled else packed(task.column_sizes, 0)
+        sources = [Generated("random", task.columns[0])] if task.assembled else packed(task.column_sizes, 0)
         job = WorkerJob(1, Program.of(task).encoded, sources, packed(task.result_sizes, 16 * MIB), 1 << 30)
         Executor(backend, arena).execute(job, lambda stage: None)
         _, peak = tracemalloc.get_traced_memory()

@@ -73,9 +73,18 @@ def test_failing_each_allocation_in_turn(start, backend):
     server = start(backend, rigged=True, env={"TEST_NO_BLOCK_CACHE": "1"})
     pid, x = server.worker_pid(), shuffled(3_000_017 if backend == "cuda" else 33_013)
     jobs = [("sort", {"output": "indices"}, np.argsort(x)), ("scan", {}, np.cumsum(x))]
+    haystack = server.post("sort", x, store=True, durable=False).json()["id"]
+    idle = server.used()
+    jobs += [
+        ("rank", {"method": "min"}, np.argsort(np.argsort(x)) + 1),
+        ("unique", {}, np.sort(x)),
+        ("quantile", {"q": 0.3}, np.quantile(x, [0.3])),
+        ("search", {"sorted": haystack}, np.argsort(np.argsort(x))),
+        ("scan", {"op": "fill", "output": "totals"}, x[-1:]),
+    ]
     for route, options, expected in jobs:
         statuses = set()
-        for nth in range(20):
+        for nth in range(40):
             for failures in (1, 1000):
                 server.arm("allocation", nth + failures, last=failures)
                 response = server.post(route, x, **options)
@@ -85,7 +94,7 @@ def test_failing_each_allocation_in_turn(start, backend):
                     assert_same_bits(load(response), expected)
                 else:
                     assert problem(response, 507, "out_of_memory")["retryable"]
-                assert server.used() == (0, 0, 0)
+                assert server.used() == idle
                 if never_reached:
                     break
             if never_reached:

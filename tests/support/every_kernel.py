@@ -30,6 +30,7 @@ from gpu.tasks import (
     Quantile,
     Rank,
     RankText,
+    RowEnds,
     Scan,
     Search,
     Slot,
@@ -102,7 +103,7 @@ def exercise(driver, compiler):
     assert_same_bits(run(Sort, x, x.astype("i2"), returned=(1,), **by_first), np.sort(x).astype("i2"))
     columns = run(Sort, x, shape=(61, 541), axis=0, returned=(0,), **by_first)
     assert_same_bits(columns, np.sort(x.reshape(61, 541), axis=0).ravel())
-    assert_same_bits(run(Sort, values, made=Generated("iota"), returned=(0,), **by_first), np.arange(COUNT))
+    assert_same_bits(run(Sort, values, made=Generated("iota", "<i8"), returned=(0,), **by_first), np.arange(COUNT))
     by_field = (SortKey(0, field=(1, "<u2")),)
     field = np.ndarray(COUNT, "<u2", x, 1, 8)
     assert_same_bits(run(Sort, x.view("V8"), keys=by_field, returned=(), indices=True), reference.argsort(field))
@@ -170,6 +171,7 @@ def _after_sorting(run_task):
     assert_same_bits(run_task(Arrange(dtype="<i2", shape=(61, 541), axes=(1, 0)), x), x.reshape(61, 541).T.ravel())
     assert_same_bits(run_task(MarkPresent(dtype="<i2", count=COUNT, absent=-1), x), np.arange(COUNT))
     assert_same_bits(run_task(Take(dtype="<i2", count=COUNT, filler=0), x, order), ordered)
+    assert_same_bits(run_task(RowEnds(columns=("<i2",), shape=(61, 541), axis=0, filler=0), x), x[-541:])
     ranking = Rank(columns=("<i2", "<i8"), shape=x.shape, **key, method="min")
     assert_same_bits(run_task(ranking, ordered, order), ordered.searchsorted(x) + 1)
     along = np.arange(COUNT) % 541

@@ -148,6 +148,24 @@ def test_past_32_bits(start, roomy):
             client.delete(dataset)
 
 
+def test_counts_past_32_bits(start, roomy):
+    server, tail = start("cuda"), {"slice": "-2:", "format": "json"}
+    ones = {"generate": "ones", "dtype": "uint8", "shape": PAST_32_BITS}
+    cycle = ones | {"generate": "iota"}  # 0 to 255, over and over
+
+    def answer(route, **options):
+        response = server.post(route, None, **{"format": "json"} | options)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    assert answer("unique", counts=True, **ones) == {"values": [1], "counts": [PAST_32_BITS]}
+    assert answer("unique", counts=True, slice="231:233", **cycle)["counts"] == [2**24 + 4, 2**24 + 3]
+    assert answer("quantile", q=[0.5, 1], method="lower", **cycle) == [127, 255]
+    assert answer("scan", op="count", **tail, **ones) == [PAST_32_BITS - 1, PAST_32_BITS]
+    haystack = stored(server, "sort", **cycle)
+    assert server.post("search", "[255, 256]", sorted=haystack).json() == [PAST_32_BITS - 2**24 - 3, PAST_32_BITS]
+
+
 def test_positions_past_32_bits_in_pieces_and_in_place(start, roomy):
     query = {"generate": "iota", "dtype": "float64", "shape": PAST_32_BITS, "order": "desc", "limit": 2000}
     expected = PAST_32_BITS - 1 - np.arange(2000)

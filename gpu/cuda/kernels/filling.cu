@@ -1,5 +1,7 @@
-// Before a scan that counts items or fills gaps, marks those that are there. After it, fetches the ones that it chose.
+// Before a scan that counts items or fills gaps, marks those that are there. After it, fetches the ones that it chose,
+// or the total of each row.
 #include "items.cuh"
+#include "rows.cuh"
 
 struct MarkPresentArgs {
   Items items;
@@ -36,5 +38,21 @@ KERNEL take_items(const TakeArgs args) {
     const u64 word = position < args.count ? args.items.word(position) : args.filler;
     with_width(args.items.bytes, [&](auto zero) { static_cast<decltype(zero)*>(args.out)[i] = decltype(zero)(word); });
     if (args.nulls) args.nulls[i] = position >= args.count;
+  }
+}
+
+struct RowEndsArgs {
+  Items items;
+  Rows rows;
+  u64 stride, first, filler;
+  void* out;
+};
+
+KERNEL take_row_ends(const RowEndsArgs args) {
+  for (u64 row = grid_thread(); row < args.rows.count; row += grid_size()) {
+    const u64 start = args.rows.start(row / args.stride) * args.stride + row % args.stride;
+    const u64 length = args.rows.offsets ? args.rows.offsets[row + 1] - start : args.rows.length;
+    const u64 word = length ? args.items.word(start + (args.first ? 0 : (length - 1) * args.stride)) : args.filler;
+    with_width(args.items.bytes, [&](auto zero) { static_cast<decltype(zero)*>(args.out)[row] = decltype(zero)(word); });
   }
 }

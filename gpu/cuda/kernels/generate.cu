@@ -1,12 +1,12 @@
 // Generated items, bit for bit those of gpu/generation.py.
-#include "common.cuh"
+#include "bfloat16.cuh"
 
 enum Pattern : u64 { IOTA, ONES, RANDOM };
 
 struct GenerateArgs {
   void* out;
   u64 count, item_bytes;
-  u64 is_float;
+  u64 is_float, is_bfloat;
   u64 bits;  // of an integer, or of a float's significand
   Pattern pattern;
   u64 seed, first, period;
@@ -19,8 +19,8 @@ INLINE u64 split_mix(u64 seed, u64 number) {
   return word ^ word >> 31;
 }
 
-template <class Item> INLINE Item float_bits(double value) {
-  if (sizeof(Item) == 2) return double_to_half(value);
+template <class Item> INLINE Item float_bits(double value, bool is_bfloat) {
+  if (sizeof(Item) == 2) return is_bfloat ? double_to_bfloat(value) : double_to_half(value);
   return sizeof(Item) == 4 ? Item(__float_as_uint(float(value))) : Item(__double_as_longlong(value));
 }
 
@@ -36,7 +36,7 @@ KERNEL generate(const GenerateArgs args) {
       if (args.pattern == ONES) number = 1;
       if (args.pattern == RANDOM) number = split_mix(args.seed, number) >> dropped;
       static_cast<Item*>(args.out)[i] =
-          args.is_float ? float_bits<Item>(double(number) * scale) : Item(number & ~0ull >> dropped);
+          args.is_float ? float_bits<Item>(double(number) * scale, args.is_bfloat) : Item(number & ~0ull >> dropped);
     }
   });
 }

@@ -1,6 +1,6 @@
 // Reads a column whose type is known only at run time. For kernels that wait on memory, not on arithmetic.
 #pragma once
-#include "common.cuh"
+#include "bfloat16.cuh"
 
 template <class Word> INLINE Word swapped(Word word) {
   u64 rest = word, result = 0;
@@ -10,7 +10,7 @@ template <class Word> INLINE Word swapped(Word word) {
 
 constexpr u64 NOT_A_TIME = 1ull << 63;
 
-enum Kind { BOOL, UNSIGNED, SIGNED, FLOAT, TIME };
+enum Kind : u64 { BOOL, UNSIGNED, SIGNED, FLOAT, TIME, BFLOAT };
 
 struct Items {
   const void* address;
@@ -29,6 +29,7 @@ struct Items {
 
   // Only 64-bit integers are rounded.
   INLINE double number(u64 word) const {
+    if (kind == BFLOAT) return bfloat_to_double(word);
     if (kind != FLOAT) return kind == SIGNED ? double(i64(word)) : double(word);
     return bytes == 8 ? __longlong_as_double(word) : bytes == 4 ? __uint_as_float(word) : half_to_double(word);
   }

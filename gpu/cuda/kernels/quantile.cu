@@ -21,7 +21,7 @@ struct QuantileArgs {
 INLINE u64 between(const Items& items, u64 low, u64 high, double share) {
   const bool from_high = share >= 0.5;
   const double weight = from_high ? 1 - share : share, a = items.number(low), b = items.number(high);
-  double gap = items.kind == FLOAT ? b - a : double(high - low);
+  double gap = items.kind == FLOAT ? b - a : items.kind == BFLOAT ? float(b - a) : double(high - low);
   if (items.kind == FLOAT && items.bytes < 8) gap = items.bytes == 4 ? float(gap) : half_to_double(double_to_half(gap));
   const double part = __dmul_rn(gap, weight);
   if (items.kind == TIME) return from_high ? high - u64(part) : low + u64(part);

@@ -7,11 +7,13 @@ struct ChangeArgs {
   u64 count, word_bytes, words_per_item;
   u64 infinity;  // its bits, if the items are floats
   u64 is_bool, ignores_sign;
+  u64 mask;    // the bits that count
   u32* marks;  // a bit for each row, and one for the end
 };
 
 // One pattern of bits for all words that count as equal.
 template <class Word> INLINE Word canonical(Word word, const ChangeArgs& args) {
+  word &= args.mask;
   if (args.is_bool) return word != 0;
   const Word magnitude = word & Word(Word(~Word()) >> 1);
   if (!args.infinity) return args.ignores_sign && word != magnitude ? Word(0 - word) : word;

@@ -2,6 +2,7 @@
 // thread scans ITEMS consecutive words in place, and the tile is narrowed and stored.
 // Positions count in the scan's direction. Compiled with WORD_BYTES, HAS_ROWS and TILES_AHEAD.
 #pragma once
+#include "items.cuh"
 #include "tile_prefix.cuh"
 
 using Word = Unsigned<WORD_BYTES>;
@@ -9,10 +10,7 @@ using Word = Unsigned<WORD_BYTES>;
 constexpr int TILE = THREADS * ITEMS;
 constexpr int VECTOR = sizeof(uint4) / sizeof(Word), VECTORS = ITEMS / VECTOR;
 constexpr Word TOP_BIT = Word(1) << (8 * WORD_BYTES - 1);
-constexpr u64 NOT_A_TIME = 1ull << 63;
 static_assert(32 % ITEMS == 0, "a thread's flags lie within one 32-bit word");
-
-enum Kind : u64 { BOOLEAN, UNSIGNED, SIGNED, FLOAT, TIME };
 
 struct ScanReport {
   u64 overflow;    // the complement of the first position that overflowed, or 0
@@ -33,7 +31,7 @@ struct ScanArgs {
   Kind item_kind;
   u64 item_bytes;
   Kind word_kind;
-  u64 out_bytes;
+  u64 out_bytes, out_is_bfloat;
   u64 exclusive, reverse, smallest, checked;
   u64 starts_overflowed;
   u64 neutral, start, empty;  // words: a null's, a row's first, and the result of no items
@@ -167,11 +165,13 @@ struct ScanTile {
   INLINE void load_items() {
     const u64 bytes = args.item_bytes;
     const bool is_signed = args.item_kind != UNSIGNED;
-    if (args.item_kind == BOOLEAN) {
+    if (args.item_kind == BOOL) {
       const Word one = args.word_kind == FLOAT ? as_word(1.0) : 1;
       load_as<u8>([=](u8 item) { return item ? one : 0; });
     } else if (items_are_words()) {
       load_as<Word>([](Word item) { return item; });
+    } else if (WORD_BYTES == 8 && args.item_kind == BFLOAT) {
+      load_as<u16>([](u16 item) { return as_word(bfloat_to_double(item)); });
     } else if (args.item_kind != FLOAT) {
       if (bytes == 1) is_signed ? load_integers<signed char>() : load_integers<u8>();
       if (bytes == 2) is_signed ? load_integers<short>() : load_integers<u16>();
@@ -263,6 +263,8 @@ struct ScanTile {
     amend();
     if (is_whole() && args.out_bytes == WORD_BYTES)
       store_vectors();
+    else if (WORD_BYTES == 8 && args.out_is_bfloat)
+      store_as<u16>([](Word word) { return double_to_bfloat(as_double(word)); });
     else if (WORD_BYTES == 8 && args.word_kind == FLOAT && args.out_bytes == 2)
       store_as<u16>([](Word word) { return double_to_half(as_double(word)); });
     else if (WORD_BYTES == 8 && args.word_kind == FLOAT && args.out_bytes == 4)

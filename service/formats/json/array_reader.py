@@ -12,7 +12,7 @@ from gpu.memory.units import MIB
 from service.core.errors import Problem
 from service.formats.json.array_values import to_column
 from service.formats.json.rules import repeated_name, too_deep
-from service.formats.schema import MAX_RANK, Ragged, Schema, boundaries
+from service.formats.schema import MAX_RANK, ArrayOptions, Ragged, Schema, boundaries
 
 MAX_BYTES = 256 * MIB
 
@@ -35,12 +35,12 @@ class JsonArrayReader:
         # One wide character, even an escaped one, makes Python use four bytes for all its neighbours.
         return total + 12 * len(body)
 
-    def __init__(self, body: memoryview, dtype: str | None, offsets: str | None) -> None:
+    def __init__(self, body: memoryview, options: ArrayOptions) -> None:
         document = _parse(bytes(body))
         if not isinstance(document, list):
             raise Problem("unsupported_type", "The JSON is a single value. Send a list, or an object of lists.")
         shape, items, self._lengths = _flatten(document)
-        self._typed = to_column("values", items, dtype)
+        self._typed = to_column("values", items, options.dtype, options.folding)
         ragged = Ragged(len(self._lengths)) if self._lengths else None
         self.schema = Schema("array", shape, (self._typed.column,), ragged=ragged)
 

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu.arithmetic import integer_range
+from gpu.bfloat16 import rounded
 from service.core.errors import Problem, quote
 from service.formats.json.rules import EXACT_IN_FLOAT, NON_FINITE
-from service.formats.schema import Column, Vocabulary
+from service.formats.schema import FOLDED_BITS, Column, Folding, Vocabulary
 
 
 class TypedItems(NamedTuple):
@@ -23,7 +24,7 @@ class TypedItems(NamedTuple):
     words: bytes
 
 
-def to_column(name: str, items: list[Any], dtype: str | None) -> TypedItems:
+def to_column(name: str, items: list[Any], dtype: str | None, folding: Folding | None = None) -> TypedItems:
     kinds = set(map(type, items))
     if kinds & {list, dict}:
         raise _unfit(items, lambda item: isinstance(item, list | dict), "is nested where a plain value belongs")
@@ -37,14 +38,14 @@ def to_column(name: str, items: list[Any], dtype: str | None) -> TypedItems:
     if str in kinds and any(type(item) is str and item not in NON_FINITE for item in items):
         if kinds != {str} or dtype:
             raise _unfit(items, lambda item: type(item) is str and item not in NON_FINITE, "is text among numbers")
-        return _text(name, items, nulls)
+        return _text(name, items, nulls, folding)
     if bool in kinds and len(kinds) > 1 and not dtype:
         raise _unfit(items, lambda item: type(item) is bool, "is a boolean among numbers")
 
     if nulls is not None:
         items = [0 if item is None else item for item in items]
-    values = _converted(items, kinds, np.dtype(dtype)) if dtype else _inferred(items, kinds)
-    return TypedItems(Column(name, values.dtype.str, nulls is not None), values, nulls, b"")
+    values = _converted(items, kinds, dtype) if dtype else _inferred(items, kinds)
+    return TypedItems(Column(name, dtype or values.dtype.str, nulls is not None), values, nulls, b"")
 
 
 def _unfit(items: list[Any], is_unfit: Callable[[Any], bool], what: str, code: str = "unsupported_type") -> Problem:
@@ -79,10 +80,10 @@ def _floats(items: list[Any]) -> NDArray[np.float64]:
         raise _unfit(items, lambda item: type(item) is int and abs(item) >> 1023 > 0, "is beyond any float") from None
 
 
-def _converted(items: list[Any], kinds: set[type], dtype: np.dtype[Any]) -> NDArray[Any]:
-    if dtype.kind == "f":
+def _converted(items: list[Any], kinds: set[type], name: str) -> NDArray[Any]:
+    if (dtype := np.dtype(name)).kind == "f":
         with np.errstate(over="ignore"):
-            return _floats(items).astype(dtype)
+            return rounded(_floats(items), name)
 
     def is_inexact(item: Any) -> bool:
         # A large number with a point or an exponent was rounded when it was read.
@@ -99,7 +100,7 @@ def _converted(items: list[Any], kinds: set[type], dtype: np.dtype[Any]) -> NDAr
 def _times(items: list[Any], kinds: set[type], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Whole numbers count units; dates may also be ISO 8601 text."""
     if str not in kinds or dtype.kind == "m":
-        values = _converted([0 if item is None else item for item in items], kinds, np.dtype(np.int64)).view(dtype)
+        values = _converted([0 if item is None else item for item in items], kinds, "<i8").view(dtype)
         values[[item is None for item in items]] = "NaT"
         return values
 
@@ -123,20 +124,32 @@ def _times(items: list[Any], kinds: set[type], dtype: np.dtype[Any]) -> NDArray[
     return np.array(parsed, dtype)
 
 
-def _text(name: str, items: list[Any], nulls: NDArray[np.bool_] | None) -> TypedItems:
+def _text(name: str, items: list[Any], nulls: NDArray[np.bool_] | None, folding: Folding | None) -> TypedItems:
     # Code point order is UTF-8 byte order.
     distinct = sorted(set(items) - {None})
     ranks = {word: rank for rank, word in enumerate(distinct)} | {None: 0}
-    values = np.fromiter(map(ranks.__getitem__, items), np.int32, len(items))
+    values: NDArray[Any] = np.fromiter(map(ranks.__getitem__, items), np.int32, len(items))
     lines = [json.dumps(word, ensure_ascii=False).encode(errors="backslashreplace") for word in distinct]
     total = int(
         np.bincount(values if nulls is None else values[~nulls], minlength=len(lines))
         @ np.fromiter(map(len, lines), np.int64, len(lines))
     )
     words = b"\n".join(lines)
+    if folding:
+        keys = [_folded(word, folding) for word in distinct]
+        places = {key: place for place, key in enumerate(sorted(set(keys)))}
+        values = np.array([places[key] << FOLDED_BITS[0] | rank for rank, key in enumerate(keys)], np.uint64)[values]
     return TypedItems(
         Column(name, values.dtype.str, nulls is not None, Vocabulary(len(lines), len(words), total)),
         values,
         nulls,
         words,
     )
+
+
+def _folded(word: str, folding: Folding) -> str:
+    """In the order of a table's keys, where each letter has one lower case, whatever stands beside it."""
+    lower = word.replace("\u0130", "i").replace("\u03a3", "\u03c3").lower()
+    if folding == "lower":
+        return lower
+    return re.sub("[0-9]+", lambda run: f"{len(digits := run[0].lstrip('0')):010}{digits}", lower)

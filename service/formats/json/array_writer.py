@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import to_json
 
+from gpu.bfloat16 import values_of
 from gpu.memory.units import MIB
 from service.formats.buffer_file import BufferFile
-from service.formats.schema import Column, ColumnOffsets, Schema, shown_spans
+from service.formats.schema import FOLDED_BITS, Column, ColumnOffsets, Schema, shown_spans
 
 T = TypeVar("T")
 
@@ -63,6 +64,7 @@ class _ColumnWriter:
     def __init__(
         self, schema: Schema, column: Column, arena: memoryview, offsets: ColumnOffsets, out: BufferFile
     ) -> None:
+        self._dtype = column.dtype
         self._values = np.frombuffer(arena, column.dtype, schema.count, offsets.values)
         self._nulls = np.frombuffer(arena, bool, schema.count, offsets.nulls) if column.nullable else None
         self._words = (
@@ -113,7 +115,7 @@ class _ColumnWriter:
     def _spell(self, part: slice) -> list[bytes]:
         if self._words is None:
             return self._numbers(part).split(b",")
-        return [b"null" if rank is None else self._words[rank] for rank in self._items(part)]
+        return [b"null" if rank is None else self._words[rank % (1 << FOLDED_BITS[0])] for rank in self._items(part)]
 
     def _numbers(self, part: slice) -> bytes:
         if self._values.dtype.kind == "f":  # msgspec would write NaN and the infinities as null
@@ -121,7 +123,8 @@ class _ColumnWriter:
         return msgspec.json.encode(self._items(part))[1:-1]
 
     def _items(self, part: slice) -> list[Any]:
-        values, nulls = self._values[part], None if self._nulls is None else self._nulls[part]
+        values = values_of(self._values[part], self._dtype)
+        nulls = None if self._nulls is None else self._nulls[part]
         if values.dtype.kind in "mM":
             values = values.astype(values.dtype.newbyteorder("="))
             nulls = np.isnat(values)

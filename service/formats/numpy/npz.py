@@ -16,6 +16,7 @@ from service.core.errors import Problem, quote
 from service.formats.buffer_file import BufferFile
 from service.formats.numpy import npy
 from service.formats.schema import (
+    ArrayOptions,
     Column,
     ColumnOffsets,
     Ragged,
@@ -86,10 +87,10 @@ class NpzArrayReader:
     def working_bytes(body: memoryview) -> int:
         return 8 * MIB
 
-    def __init__(self, body: memoryview, dtype: str | None, offsets: str | None) -> None:
+    def __init__(self, body: memoryview, options: ArrayOptions) -> None:
         self._archive = Archive(body)
         arrays = {name: self._describe(name) for name in self._archive.names}
-        self.schema = _ragged(arrays, offsets or "")
+        self.schema = _ragged(arrays, options.offsets or "")
 
     def _describe(self, name: str) -> Schema:
         array = self._archive.header(name).schema()

@@ -33,7 +33,7 @@ def scan_column(scanner: Scanner, name: str, column: pa.ChunkedArray) -> pa.Arra
         answer_type, items = decimals.scan(scanner, name, column, nulls)
     else:
         item = np.dtype(dtype or bool)
-        out = result_type(options.arithmetic, item, options.out_dtype) if is_number else item
+        out = np.dtype(result_type(options.arithmetic, item.str, options.out_dtype)) if is_number else item
         text = options.initial if is_number else _time_initial(type, scanner)
         initial = None if text is None else initial_bits(text, options.arithmetic, item, out)
         values = fixed_values(context, column)

@@ -2,7 +2,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from gpu.bfloat16 import BFLOAT16
 from gpu.tasks import ScanOp
+from service.core.errors import Problem
 from service.operations.key_options import KeyOptions
 from service.operations.options import Dtype, Names
 
@@ -30,6 +32,11 @@ class ScanOptions(KeyOptions):
             return "min" if self.reverse else "max"
         return "sum" if self.op == "count" else self.op
 
+    def check_for_table(self) -> None:
+        super().check_for_table()
+        if self.out_dtype == BFLOAT16:
+            raise Problem("invalid_option", "A table's column cannot be bfloat16. Use out_dtype=float32.")
+
     def _clashes(self) -> dict[str, object]:
         return super()._clashes() | {
             "within is the column to scan. Leave out column.": self.within is not None and self.column,
@@ -48,6 +55,7 @@ class ScanOptions(KeyOptions):
             "group_by in a scan": self.group_by,
             f"op={self.op}": self.op in ("count", "fill"),
             "output=totals": self.output == "totals",
+            "bfloat16": self.out_dtype == BFLOAT16,
             "by in a scan": self.by,
             "parts in a scan": self.parts,
             f"overflow=wrap with op={self.op} and out_dtype": narrows,

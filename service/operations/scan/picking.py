@@ -23,7 +23,7 @@ _NONE = -1
 
 def counted(scanner: Scanner, name: str, column: pa.ChunkedArray) -> pa.Array:
     context, options, item = scanner.context, scanner.options, np.dtype(bool)
-    out = result_type("sum", item, options.out_dtype)
+    out = np.dtype(result_type("sum", item.str, options.out_dtype))
     initial = None if options.initial is None else initial_bits(options.initial, "sum", item, out)
     present = context.filled(MASK, decoded(context, column), lambda part: ~layouts.nulls_of(part))
     counts = scanner.scan(name, present, None, out.str, initial)

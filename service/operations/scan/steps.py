@@ -10,6 +10,7 @@ from gpu.program import Program, ProgramBuilder
 from gpu.tasks import INDEX, FindRuns, Scan, ScanOp, Sort, SortKey
 from service.core.errors import Problem, quote
 from service.formats.json.array_values import to_column
+from service.formats.schema import type_name
 from service.operations.axes import Geometry
 from service.operations.scan.options import ScanOptions
 
@@ -45,21 +46,19 @@ def in_groups(scan: Scan, grouping: Sort, group_columns: int) -> Program:
     return build.finish(build.add(back, [order, totals]))
 
 
-def result_type(op: ScanOp, item: np.dtype[Any], asked: str | None) -> np.dtype[Any]:
-    if (item.kind == "M" and op == "sum") or (item.kind in "mM" and op == "prod"):
-        raise Problem("unsupported_type", f"A {op} of {item.name} has no meaning. Use min or max.")
+def result_type(op: ScanOp, item: str, asked: str | None) -> str:
+    kind, name = item[1], type_name(item)
+    if (kind == "M" and op == "sum") or (kind in "mM" and op == "prod"):
+        raise Problem("unsupported_type", f"A {op} of {name} has no meaning. Use min or max.")
     usual = item
-    if op in ("sum", "prod") and item.kind in "biu":
-        usual = np.dtype(np.uint64 if item.kind == "u" else np.int64)
-    if asked is None or np.dtype(asked) == usual:
+    if op in ("sum", "prod") and kind in "biu":
+        usual = "<u8" if kind == "u" else INDEX
+    if asked is None or asked == usual:
         return usual
-    allowed = {"b": "iuf", "i": "iuf", "u": "iuf", "f": "f"}.get(item.kind, "")
-    if np.dtype(asked).kind not in allowed:
-        detail = (
-            f"A {op} of {item.name} cannot be given as {np.dtype(asked).name}. Leave out out_dtype for {usual.name}."
-        )
+    if asked[1] not in {"b": "iuf", "i": "iuf", "u": "iuf", "f": "f"}.get(kind, ""):
+        detail = f"A {op} of {name} cannot be given as {type_name(asked)}. Leave out out_dtype for {type_name(usual)}."
         raise Problem("invalid_option", detail)
-    return np.dtype(asked)
+    return asked
 
 
 def initial_bits(text: str, op: ScanOp, item: np.dtype[Any], result: np.dtype[Any]) -> int:

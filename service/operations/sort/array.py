@@ -8,7 +8,7 @@ from gpu.program import Program
 from gpu.tasks import INDEX, Sort, SortKey, little_endian, width
 from service.core.errors import Problem
 from service.formats.numpy import records
-from service.formats.schema import Column, Schema
+from service.formats.schema import FOLDED_BITS, Column, Schema
 from service.operations.axes import geometry, sliced
 from service.operations.key_options import key_type_name
 from service.operations.sort.checking import checking
@@ -54,6 +54,8 @@ def _keys(options: SortOptions, data: Schema) -> Iterator[SortKey]:
         column = data.columns[position]
         _check_key(options, column)
         key = sort_key(options, place)
+        if options.folding:
+            key = replace(key, bits=FOLDED_BITS)
         if column.nullable:
             yield SortKey(1, descending=key.nulls_first)
         fields = records.key_fields(column, data.records.offsets[position]) if data.records else [None]
@@ -63,7 +65,7 @@ def _keys(options: SortOptions, data: Schema) -> Iterator[SortKey]:
 def _check_key(options: SortOptions, column: Column) -> None:
     options.check_key(column)
     name = key_type_name(column)
-    if options.bits and column.dtype[1] != "u":
+    if options.bits and (column.words or column.dtype[1] != "u"):
         raise Problem("invalid_option", f"bits needs unsigned keys, and these are {name}. Give an unsigned dtype.")
     if options.bits and options.bits[1] > 8 * width(column.dtype):
         raise Problem(

@@ -31,7 +31,7 @@ class SortOptions(KeyOptions):
 
     @property
     def moves_whole_records(self) -> bool:
-        needs_columns = self.group_by or self.columns or self.within or self.folds_text or self.output == "check"
+        needs_columns = self.group_by or self.columns or self.within or self.folding or self.output == "check"
         return self.algorithm != "quick" and not needs_columns
 
     @property
@@ -55,7 +55,7 @@ class SortOptions(KeyOptions):
     def _beyond_the_cluster(self) -> dict[str, object]:
         return {
             f"output={self.output}": self.output != "values",
-            f"key={self.key}": self.folds_text,
+            f"key={self.key}": self.folding,
             "algorithm=quick": self.algorithm == "quick",
             "limit with group_by": self.limit is not None and self.group_by,
             "limit with parts": self.limit is not None and self.parts,

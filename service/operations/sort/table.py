@@ -137,7 +137,7 @@ def _sorted_rows(options: SortOptions, table: Table, use: ColumnUse) -> TableRes
         return _in_order(context, *table.parts_at(use.returned, found.items))
     parts = [table.unchecked_part(at) for at in use.returned]
     made = {id(values): key for values, (key, _) in zip(groupings + orderings, keys, strict=True)}
-    if options.folds_text:  # those keys hold other bytes than their columns
+    if options.folding:  # those keys hold other bytes than their columns
         made = {}
     carrier = Carrier(table, task, columns, parts, [made.get(id(part.data)) for part in parts])
     parts, order = carrier.sort(partial(with_algorithm, options=options), may_carry=options.algorithm != "quick")
