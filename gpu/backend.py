@@ -28,5 +28,8 @@ class Backend(Protocol):
     def probe(self) -> None:
         """Proves that the device still computes, or raises DeviceError."""
 
+    def pin(self, start: int, stop: int) -> None:
+        """Readies arena pages for copies, which would else do so themselves."""
+
     def unpin(self, start: int, stop: int) -> None:
         """Lets go of arena pages that are about to be returned to the system."""

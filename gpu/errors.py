@@ -44,3 +44,7 @@ class Cancelled(Exception):
 
 class DeviceError(Exception):
     """The device is missing, or can no longer be trusted by this process."""
+
+
+class InputMissing(Exception):
+    """An input was to be in the cache, or to arrive in time, and did not."""

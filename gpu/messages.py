@@ -1,13 +1,18 @@
 """The records that pass between the API process and the worker. Data stays in the arena."""
 
+from typing import Literal
+
 from msgspec import Struct, field
 
 from gpu.errors import Flaw, Resource
 from gpu.logs import current_request
+from gpu.memory.cache import CacheKey
 from gpu.places import Extents, Source
 from gpu.planning import Device
 from gpu.program import Program, decoded
 from gpu.spill.stepwise import StepwiseWorkspace
+
+Counter = Literal["filled", "delivered"]
 
 
 class _Message(Struct, tag=True, array_like=True):
@@ -22,8 +27,14 @@ class Start(_Message):
     heartbeat_timeout: float
 
 
+class SegmentUse(Struct, array_like=True):
+    id: str
+    size: int
+    counts: Counter | None  # if the caller copies meanwhile
+
+
 class WorkerJob(_Message):
-    """Jobs run in the order sent, and each is answered before the next one starts."""
+    """Jobs run in the order sent, but for those that pass a long one."""
 
     id: int
     encoded_program: bytes  # most small jobs repeat one, which is then not decoded again
@@ -33,6 +44,11 @@ class WorkerJob(_Message):
     workspace: StepwiseWorkspace | None = None  # unless it runs whole
     files: int = 0  # how many descriptors come with it
     request_id: str = field(default_factory=current_request.get)  # for the worker's log
+    passes: int = 0  # the id of a job that gives way to it
+    # These are for a job that runs whole on a card.
+    cache_keys: dict[int, CacheKey] = {}  # by input
+    only_cached: list[str] = []  # the datasets that have not been read into their places
+    segments: dict[int, SegmentUse] = {}  # by file
 
     @property
     def program(self) -> Program:
@@ -41,6 +57,14 @@ class WorkerJob(_Message):
 
 class Cancel(_Message):
     id: int
+
+
+class Forget(_Message):
+    id: str  # of a dataset or a segment that is gone
+
+
+class Pin(_Message):
+    spans: list[tuple[int, int]]
 
 
 class Unpin(_Message):
@@ -56,6 +80,7 @@ class Heartbeat(_Message):
     used_bytes: int = 0
     job: int = 0  # the one that is running, and how much of it is done
     progress: float = 0.0
+    cached_bytes: int = 0
 
 
 class Unpinned(_Message):
@@ -86,7 +111,11 @@ class Abandoned(_Message):
     """The job was cancelled."""
 
 
-Failure = Exhausted | Overflowed | Flawed | FileFailed | Abandoned
+class Missed(_Message):
+    """An input was not there."""
+
+
+Failure = Exhausted | Overflowed | Flawed | FileFailed | Abandoned | Missed
 
 
 class Finished(_Message):
@@ -96,6 +125,8 @@ class Finished(_Message):
     peak_bytes: int
     retried: bool  # after a failed allocation
     lengths: list[int] = []  # the true ones, of the outputs
+    cached_bytes: int = 0
+    cached: list[str] = []  # which of its datasets are in the cache now
 
 
 class Dying(_Message):
@@ -105,5 +136,5 @@ class Dying(_Message):
     is_device_error: bool
 
 
-ToWorker = Start | WorkerJob | Cancel | Unpin
+ToWorker = Start | WorkerJob | Cancel | Forget | Pin | Unpin
 FromWorker = Ready | Heartbeat | Unpinned | Finished | Dying

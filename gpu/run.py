@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpu.places import Extents, Source
 from gpu.relay import Relay
+from gpu.segments import Flow
 
 Stage = Literal["copy_in", "compute", "copy_out"]
 # The true length of each result, from a task whose results may be shorter than their room.
@@ -17,6 +18,8 @@ class Run(NamedTuple):
     block: int  # the address of the task's working memory
     enter: Callable[[Stage], None]  # called often, as a sign of life; raises Cancelled
     relay: Relay | None = None  # for a piece of a long scan
+    offer: Callable[[range], None] | None = None  # told of a part of the block that lies idle between two pieces
+    flow: Flow | None = None  # for places in a segment
 
 
 class Implementation(NamedTuple):

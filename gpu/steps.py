@@ -70,6 +70,9 @@ def run_whole(program: Program, run: Run, backend: Backend) -> list[int]:
     with backend.slot_memory(run.block, layout.slots.size) as base:
         offsets = layout.slots.offsets.items()
         kept = {slot: Extents.resident(base + offset, program.slots[slot].size) for slot, offset in offsets}
+        for slot, source in enumerate(run.sources):
+            if isinstance(source, Extents) and source.is_resident:  # it is read where it lies
+                kept.pop(slot, None)
         slots, waiting = Slots(program, run, kept), {slot for slot in kept if slot < program.inputs}
 
         def copy(slot: int, source: Source | None, target: Source | None) -> None:
@@ -81,9 +84,8 @@ def run_whole(program: Program, run: Run, backend: Backend) -> list[int]:
             for slot in waiting.intersection(reads):
                 copy(slot, slots.given(slot), kept[slot])
             waiting.difference_update(reads)
-            return backend.run(
-                task, Run(slots.sources(reads), slots.targets(writes), base + layout.slots.size, run.enter)
-            )
+            own = Run(slots.sources(reads), slots.targets(writes), base + layout.slots.size, run.enter, flow=run.flow)
+            return backend.run(task, own)
 
         def copy_out(writes: Sequence[int]) -> None:
             for slot in writes:

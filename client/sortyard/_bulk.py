@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Protocol
@@ -26,6 +26,7 @@ from sortyard._wire import Answer, Payload, body_of, new_body
 
 MIB = 1 << 20
 CONNECT_SECONDS = 10.0
+UNIX = "unix://"
 
 _STREAMS = 8
 _SMALLEST_PART, _LARGEST_PART = 2 * MIB, 128 * MIB  # the largest is what a broken connection costs
@@ -53,13 +54,30 @@ class Server:
     tls: ssl.SSLContext | None
     progress: Progress | None = None
 
+    @property
+    def socket_path(self) -> str | None:
+        return self.url.removeprefix(UNIX) if self.url.startswith(UNIX) else None
+
+    @property
+    def base(self) -> str:
+        """What the routes follow."""
+        return "http://localhost" if self.socket_path else self.url
+
+    def connect_locally(self, timeout: float | None) -> socket.socket:
+        with ExitStack() as undo:
+            link = undo.enter_context(socket.socket(socket.AF_UNIX))
+            link.connect(self.socket_path or "")
+            link.settimeout(timeout)
+            undo.pop_all()
+        return link
+
 
 class Transfer:
     """One bulk transfer. It blocks, and `cancel` ends it from another thread."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._address = urlsplit(server.url)
+        self._address = urlsplit(server.base)
         self._stopped = threading.Event()
         self._sockets: set[socket.socket] = set()
 
@@ -77,6 +95,11 @@ class Transfer:
             target = f"{path}?{urlencode(query, doseq=True)}"
             self._send(connection, "POST", target, headers, payload.buffers, payload.size)
             return self._read_answer(connection, sink)
+
+    def get(self, path: str, query: Query) -> Answer:
+        with self._connection(self._server.timeout, repeatable=True) as connection:
+            self._send(connection, "GET", f"{path}?{urlencode(query, doseq=True)}", {})
+            return self._read_answer(connection, None)
 
     def upload(self, id: str, payload: Payload) -> None:
         def put(connection: http.client.HTTPConnection, start: int, stop: int) -> None:
@@ -151,7 +174,10 @@ class Transfer:
         )
         link = None
         try:
-            connection.connect()
+            if self._server.socket_path:
+                connection.sock = self._server.connect_locally(timeout)
+            else:
+                connection.connect()
             self._sockets.add(link := connection.sock)
             if self._stopped.is_set():
                 raise Error("The transfer was cancelled.")

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Protocol, Self, Unpack
 
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from sortyard import _computing as computing
-from sortyard import _jobs
+from sortyard import _jobs, _sharing
 from sortyard import _procedures as procedures
 from sortyard._operations import (
     QUANTILE,
@@ -25,6 +25,7 @@ from sortyard._operations import (
     SortOptions,
     UniqueOptions,
 )
+from sortyard._options import RowsOptions
 from sortyard._steps import AsyncDriver, Driver, locate
 from sortyard._types import Dataset, Job, Plan
 
@@ -43,7 +44,7 @@ class Client:
 
     Options are the query options of the HTTP API. Data comes back as the kind that was sent: an
     array, a list, a dict of either, or a table or column of pyarrow, pandas or Polars. A `Path` is a
-    local file to send, and `out` one to write the answer to.
+    local file to send, and `out` a file or an array to write the answer to.
     `output="both"` gives `(values, indices)`, `store=True` a `Dataset`, and `out_path` the server's
     summary. `timeout` is the longest silence, in seconds, to put up with; by default the server's
     own job time-out applies.
@@ -59,7 +60,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._driver.http.close()
+        self._driver.close()
 
     def sort(self, data: Data | Dataset | None = None, **options: Unpack[SortOptions]) -> Any:
         return self._driver.run(computing.compute(SORT, data, options))
@@ -127,6 +128,14 @@ class Client:
     def upload(self, data: Data, *, durable: bool = True, ttl: float | None = None) -> Dataset:
         return self._driver.run(procedures.upload(data, {"durable": durable, "ttl": ttl}))
 
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = float) -> NDArray[Any]:
+        """As `numpy.empty`. Through a Unix socket, it is sent, or filled as `out`, with no copy."""
+        return self._driver.run(_sharing.empty(shape, dtype))
+
+    def rows(self, dataset: Dataset | str, **options: Unpack[RowsOptions]) -> Any:
+        """A `slice` of a dataset, or some of its `columns`, with nothing computed."""
+        return self._driver.run(procedures.rows(dataset, options))
+
     def download(self, dataset: Dataset | str, *, out: str | PathLike[str] | None = None) -> Any:
         return self._driver.run(procedures.download(dataset, out))
 
@@ -153,7 +162,7 @@ class AsyncClient:
         await self.aclose()
 
     async def aclose(self) -> None:
-        await self._driver.http.aclose()
+        await self._driver.close()
 
     async def sort(self, data: Data | Dataset | None = None, **options: Unpack[SortOptions]) -> Any:
         return await self._driver.run(computing.compute(SORT, data, options))
@@ -208,6 +217,12 @@ class AsyncClient:
 
     async def upload(self, data: Data, *, durable: bool = True, ttl: float | None = None) -> Dataset:
         return await self._driver.run(procedures.upload(data, {"durable": durable, "ttl": ttl}))
+
+    async def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = float) -> NDArray[Any]:
+        return await self._driver.run(_sharing.empty(shape, dtype))
+
+    async def rows(self, dataset: Dataset | str, **options: Unpack[RowsOptions]) -> Any:
+        return await self._driver.run(procedures.rows(dataset, options))
 
     async def download(self, dataset: Dataset | str, *, out: str | PathLike[str] | None = None) -> Any:
         return await self._driver.run(procedures.download(dataset, out))

@@ -9,23 +9,30 @@ import numpy as np
 from sortyard import _arrays, _formats, _query, _tables, _wire
 from sortyard._operations import SORT, Operation, has_counts
 from sortyard._procedures import decoded, run_job, saved
+from sortyard._sharing import filled, run_sharing
 from sortyard._steps import LocalWork, Procedure
 from sortyard._types import Dataset, Restore, dataset_from
 from sortyard._wire import Answer
 
 
 def compute(operation: Operation, data: Any, options: Mapping[str, Any]) -> Procedure[Any]:
-    """With the option `out`, the answer goes to that file instead."""
-    if "out" in options:
-        options = dict(options)
-        if (out := options.pop("out")) is not None:
-            if options.get("store") or options.get("out_path") is not None:
-                raise TypeError("give only one of out, out_path and store")
-            options |= _formats.options_for_output(str(out), options)
-            data, options = _arrays.request(data, options)[:2] if _arrays.needs_converting(data) else (data, options)
-            return (yield from saved(out, partial(run_job, operation, data, options)))
+    """With the option `out`, the answer goes to that file or array instead."""
+    options = dict(options)
+    out = options.pop("out", None)
+    if out is not None and (options.get("store") or options.get("out_path") is not None):
+        raise TypeError("give only one of out, out_path and store")
+    if isinstance(out, np.ndarray):
+        if not out.flags.writeable:
+            raise ValueError("out is read-only")
+        data, options, _ = yield from prepared(operation, data, options)
+        result = yield from decoded((yield from run_sharing(operation, data, options, out)))
+        return (yield LocalWork(partial(filled, out, result), slow=True))
+    if out is not None:
+        options |= _formats.options_for_output(str(out), options)
+        data, options = _arrays.request(data, options)[:2] if _arrays.needs_converting(data) else (data, options)
+        return (yield from saved(out, partial(run_job, operation, data, options)))
     data, options, restore = yield from prepared(operation, data, options)
-    return (yield from restored((yield from run_job(operation, data, options, None)), options, restore))
+    return (yield from restored((yield from run_sharing(operation, data, options, None)), options, restore))
 
 
 def prepared(

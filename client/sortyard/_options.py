@@ -5,11 +5,17 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from sortyard._formats import MEDIA_TYPES
 
 Names = Hashable | Iterable[Hashable]  # a pandas column's label need not be a string
+
+
+class RowsOptions(TypedDict, total=False):
+    slice: str | builtins.slice
+    columns: Names
+    format: str
 
 
 class JobOptions(TypedDict, total=False):
@@ -29,7 +35,7 @@ class JobOptions(TypedDict, total=False):
     cluster: bool
     priority: Literal["high", "normal", "low"]
     timeout: float
-    out: str | PathLike[str]  # a local file, so the server is not told of it
+    out: str | PathLike[str] | NDArray[Any]  # a local file or array, so the server is not told of it
     out_path: str
     overwrite: bool
     parts: int

@@ -171,6 +171,11 @@ def download(dataset: Dataset | str, out: str | PathLike[str] | None) -> Procedu
     return (yield from decoded((yield from fetch(dataset, None))))
 
 
+def rows(dataset: Dataset | str, options: Mapping[str, Any]) -> Procedure[Any]:
+    path, query = f"{_path(dataset)}/rows", _query.query(options)
+    return (yield from decoded((yield from send(BulkTransfer(lambda transfer: transfer.get(path, query))))))
+
+
 def post(
     path: str,
     query: Query,

@@ -1,6 +1,7 @@
 """Procedures are generators of steps, so they are written once and run by either driver."""
 
 import asyncio
+import os
 import ssl
 import time
 from collections.abc import Callable, Generator, Mapping
@@ -11,9 +12,10 @@ from typing import Any, TypeVar
 
 import httpx
 
-from sortyard._bulk import CONNECT_SECONDS, Server, Transfer
+from sortyard._bulk import CONNECT_SECONDS, UNIX, Server, Transfer
 from sortyard._errors import Error, from_answer, unreachable
 from sortyard._query import Query
+from sortyard._segments import Segments
 from sortyard._wire import Answer, Payload, body_of
 
 T = TypeVar("T")
@@ -52,22 +54,31 @@ class Pause:
     seconds: float
 
 
-Step = Request | BulkTransfer | LocalWork | Pause
+class OwnSegments:
+    """Gives the client's shared memory, or None if its server is not reached by a Unix socket."""
+
+
+Step = Request | BulkTransfer | LocalWork | Pause | OwnSegments
 Procedure = Generator[Step, Any, T]
 
 
 def locate(url: str, api_key: str | None, timeout: float | None) -> Server:
     url = (url if "://" in url else f"http://{url}").rstrip("/")
+    is_https = not url.startswith(UNIX + "/") and _scheme(url) == "https"
+    if api_key and not (api_key.isascii() and api_key.strip().isprintable()):
+        raise ValueError("an API key is printable ASCII")
+    headers = {"authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+    return Server(url, headers, timeout, ssl.create_default_context() if is_https else None)
+
+
+def _scheme(url: str) -> str:
     try:
         parsed = httpx.URL(url)
     except httpx.InvalidURL as error:
         raise ValueError(f"{url!r} is not a URL: {error}") from None
     if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
-        raise ValueError(f"{url!r} is not an http or https URL")
-    if api_key and not (api_key.isascii() and api_key.strip().isprintable()):
-        raise ValueError("an API key is printable ASCII")
-    headers = {"authorization": f"Bearer {api_key.strip()}"} if api_key else {}
-    return Server(url, headers, timeout, ssl.create_default_context() if parsed.scheme == "https" else None)
+        raise ValueError(f"{url!r} is not an http or https URL, nor {UNIX} and a socket's absolute path")
+    return parsed.scheme
 
 
 def _settings(server: Server) -> dict[str, Any]:
@@ -78,7 +89,7 @@ def _settings(server: Server) -> dict[str, Any]:
 
 
 def _request(server: Server, step: Request) -> dict[str, Any]:
-    request: dict[str, Any] = {"method": step.method, "url": server.url + step.path, "params": step.query}
+    request: dict[str, Any] = {"method": step.method, "url": server.base + step.path, "params": step.query}
     request["headers"] = dict(step.headers)
     if step.payload:
         request["content"], request["headers"]["content-type"] = b"".join(step.payload.buffers), step.payload.media_type
@@ -98,10 +109,30 @@ def _failure(server: Server, step: Request, error: httpx.TransportError) -> Erro
     return unreachable(server.url, error, unsent or (step.repeatable and not isinstance(error, httpx.TimeoutException)))
 
 
-class Driver:
+class _BaseDriver:
     def __init__(self, server: Server) -> None:
         self.server = server
-        self.http = httpx.Client(**_settings(server))
+        self._segments = Segments(server) if server.socket_path and hasattr(os, "memfd_create") else None
+
+    def _close_segments(self) -> None:
+        if self._segments:
+            self._segments.close()
+
+    def _note(self, error: BaseException) -> None:
+        """Its own idle segments may be what the server lacks."""
+        if self._segments and isinstance(error, Error) and error.status in (429, 507):
+            self._segments.drop_idle()
+
+
+class Driver(_BaseDriver):
+    def __init__(self, server: Server) -> None:
+        super().__init__(server)
+        transport = httpx.HTTPTransport(uds=server.socket_path, verify=False) if server.socket_path else None
+        self.http = httpx.Client(transport=transport, **_settings(server))
+
+    def close(self) -> None:
+        self.http.close()
+        self._close_segments()
 
     def run(self, procedure: Procedure[T]) -> T:
         resume: Callable[[Any], Step] = procedure.send
@@ -115,9 +146,12 @@ class Driver:
             try:
                 resume, outcome = procedure.send, self._perform(step)
             except BaseException as error:  # an interrupted procedure still cleans up
+                self._note(error)
                 resume, outcome = procedure.throw, error
 
     def _perform(self, step: Step) -> Any:
+        if isinstance(step, OwnSegments):
+            return self._segments
         if isinstance(step, Pause):
             return time.sleep(step.seconds)
         if isinstance(step, LocalWork):
@@ -130,10 +164,15 @@ class Driver:
             raise _failure(self.server, step, error) from error
 
 
-class AsyncDriver:
+class AsyncDriver(_BaseDriver):
     def __init__(self, server: Server) -> None:
-        self.server = server
-        self.http = httpx.AsyncClient(**_settings(server))
+        super().__init__(server)
+        transport = httpx.AsyncHTTPTransport(uds=server.socket_path, verify=False) if server.socket_path else None
+        self.http = httpx.AsyncClient(transport=transport, **_settings(server))
+
+    async def close(self) -> None:
+        await self.http.aclose()
+        self._close_segments()
 
     async def run(self, procedure: Procedure[T]) -> T:
         resume: Callable[[Any], Step] = procedure.send
@@ -149,9 +188,12 @@ class AsyncDriver:
             except GeneratorExit:
                 raise
             except BaseException as error:  # a cancelled procedure still cleans up
+                self._note(error)
                 resume, outcome = procedure.throw, error
 
     async def _perform(self, step: Step) -> Any:
+        if isinstance(step, OwnSegments):
+            return self._segments
         if isinstance(step, Pause):
             return await asyncio.sleep(step.seconds)
         if isinstance(step, LocalWork):

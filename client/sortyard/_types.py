@@ -18,6 +18,11 @@ class Dataset:
     durable: bool
     format: str | None
     expires_at: datetime | None
+    # Each is None if the server does not know it.
+    shape: tuple[int, ...] | None = field(default=None, compare=False)
+    dtype: str | None = field(default=None, compare=False)
+    columns: list[str] | None = field(default=None, compare=False)
+    sorted_by: list[dict[str, str | None]] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +60,8 @@ def job_from(description: dict[str, Any], restore: Restore | None = None) -> Job
 
 
 def dataset_from(description: dict[str, Any]) -> Dataset:
-    known = {field.name: description[field.name] for field in fields(Dataset)}
+    known: dict[str, Any] = {field.name: description.get(field.name) for field in fields(Dataset)}
+    known["shape"] = None if known["shape"] is None else tuple(known["shape"])
     known["expires_at"] = known["expires_at"] and datetime.fromisoformat(known["expires_at"])
     return Dataset(**known)
 

@@ -56,5 +56,8 @@ class CpuBackend:
     def probe(self) -> None:
         """A process that runs has a working processor."""
 
+    def pin(self, start: int, stop: int) -> None:
+        """NumPy needs no pins."""
+
     def unpin(self, start: int, stop: int) -> None:
         """Nothing is pinned."""

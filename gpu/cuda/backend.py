@@ -74,5 +74,8 @@ class CudaBackend:
         if self._card.read_words(self._probe_word, 1) != [word]:
             raise DeviceError("the card gave a wrong answer to a probe")
 
+    def pin(self, start: int, stop: int) -> None:
+        self.arena.pin(start, stop)
+
     def unpin(self, start: int, stop: int) -> None:
         self.arena.unpin(start, stop)

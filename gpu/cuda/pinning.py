@@ -11,6 +11,7 @@ from mmap import PAGESIZE, mmap
 from gpu.cores import usable_cores
 from gpu.cuda.card import Driver
 from gpu.errors import DeviceError
+from gpu.memory.host import madvise
 from gpu.memory.units import MIB, round_up
 
 log = logging.getLogger("sortyard.worker")
@@ -22,9 +23,6 @@ _LARGEST_PIN = 64 * MIB
 _MAPPED_AT_ONCE = 8 * MIB
 _MOST_THREADS = 16
 _MADV_POPULATE_WRITE = 23  # Linux before 5.14 refuses it, and the driver then maps the pages itself
-
-_madvise = ctypes.CDLL(None).madvise  # unlike `mmap.madvise`, it lets go of the GIL
-_madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 class PinnedArena:
@@ -48,6 +46,11 @@ class PinnedArena:
         with self._turn:
             for start, stop in self._pieces(offset, offset + size):
                 copy(self._base + start, device + start - offset, stop - start)
+
+    def pin(self, start: int, stop: int) -> None:
+        with self._turn:
+            for _ in self._pieces(start, stop):
+                pass
 
     def unpin(self, start: int, stop: int) -> None:
         with self._turn:
@@ -80,7 +83,7 @@ class PinnedArena:
     def _map_ahead(self, start: int, stop: int) -> list[Future[int]]:
         """Most of a first pin's time goes to clearing and mapping pages, which the driver would do on one thread."""
         starts = range(start - start % PAGESIZE, stop - _MAPPED_AT_ONCE, _MAPPED_AT_ONCE)
-        return [self._mappers.submit(_madvise, self._base + at, _MAPPED_AT_ONCE, _MADV_POPULATE_WRITE) for at in starts]
+        return [self._mappers.submit(madvise, self._base + at, _MAPPED_AT_ONCE, _MADV_POPULATE_WRITE) for at in starts]
 
     def _pin(self, position: int, start: int, stop: int) -> None:
         try:

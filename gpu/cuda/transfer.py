@@ -75,15 +75,22 @@ class Mover:
             self.make(source, device, count)
             return
         self.enter("compute" if source.is_resident else "copy_in")
+        copy, flow = self._card.driver.copy if source.is_resident else self._arena.copy_in, self._run.flow
         for offset, size, before in source.runs():
-            (self._card.driver.copy if source.is_resident else self._arena.copy_in)(device + before, offset, size)
+            for start, part in flow.arriving(offset, size) if flow and not source.is_resident else [(offset, size)]:
+                copy(device + before + start - offset, start, part)
 
     def store(self, target: Extents, device: int) -> None:
         self.enter("compute" if target.is_resident else "copy_out")
         if target.is_resident and target.address == device:
             return
         for offset, size, before in target.runs():
-            (self._card.driver.copy if target.is_resident else self._arena.copy_out)(offset, device + before, size)
+            if target.is_resident or self._run.flow is None:
+                (self._card.driver.copy if target.is_resident else self._arena.copy_out)(offset, device + before, size)
+                continue
+            for start, part in self._run.flow.leaving(offset, size):
+                self._arena.copy_out(start, device + before + start - offset, part)
+                self._card.driver.synchronize()
 
     def store_aside(self, target: Extents, device: int) -> None:
         """The copy goes on beside later uploads, since the bus carries both ways at once, until `await_stores`."""

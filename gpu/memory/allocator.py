@@ -1,7 +1,7 @@
 """The one door to a back end's memory: the budget, then what is really free, then the call."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
@@ -31,12 +31,15 @@ class MemorySource(Protocol):
 
 
 class CheckedAllocator:
-    """Lends one block at a time. A job takes all it needs at once, so nothing fragments."""
+    """Lends one block at a time, since a job takes all it needs at once. Room beside that can be taken too."""
 
     def __init__(self, source: MemorySource, limit: int) -> None:
         self._source = source
         self._address = 0
         self._needed_at = 0.0
+        self._overhead = 0  # of the latest loan
+        self._taken_bytes = 0
+        self.reclaim: Callable[[], bool] = bool  # gives back something that was taken, unless nothing can be
         self.limit = limit
         self.kept_bytes = 0
         self.used_bytes = 0
@@ -46,11 +49,13 @@ class CheckedAllocator:
     def lend(self, need: Need) -> Iterator[int]:
         if need.device_bytes > self.limit:
             raise OutOfMemory("device", need.device_bytes, self.limit)
+        while need.device_bytes + self._taken_bytes > self.limit and self.reclaim():
+            pass
         overhead = need.device_bytes - need.block_bytes
-        if not need.block_bytes <= self.kept_bytes <= self.limit - overhead:
+        if not need.block_bytes <= self.kept_bytes <= self.limit - overhead - self._taken_bytes:
             self.trim()
             self._allocate(need)
-        self.used_bytes = need.device_bytes
+        self.used_bytes, self._overhead = need.device_bytes, overhead
         self.peak_bytes = max(self.peak_bytes, self.used_bytes)
         try:
             yield self._address
@@ -60,6 +65,23 @@ class CheckedAllocator:
                 self._needed_at = time.monotonic()
             if self.kept_bytes > self._source.keep_bytes:
                 self.trim()
+
+    def take(self, need: Need, leaving: int = 0) -> int | None:
+        """Beside the block that is lent. None if that would not leave so many bytes free."""
+        room = self.limit - self.kept_bytes - self._overhead - need.device_bytes
+        while self._taken_bytes > room or need.device_bytes + leaving > self._source.free_bytes() - HEADROOM:
+            if room < 0 or not self.reclaim():
+                return None
+        try:
+            address = self._source.allocate(need.block_bytes)
+        except MemoryError:
+            return None
+        self._taken_bytes += need.device_bytes
+        return address
+
+    def give_back(self, address: int, need: Need) -> None:
+        self._taken_bytes -= need.device_bytes
+        self._source.release(address)
 
     def trim_if_stale(self) -> None:
         if self.kept_bytes > _SMALL_BLOCK and time.monotonic() - self._needed_at >= _KEEP_SECONDS:
@@ -75,9 +97,9 @@ class CheckedAllocator:
         return max(0, min(self.limit, self._source.free_bytes() - HEADROOM))
 
     def _allocate(self, need: Need) -> None:
-        available = self.available_bytes()
-        if need.device_bytes > available:
-            raise OutOfMemory(self._source.resource, need.device_bytes, available)
+        while need.device_bytes > (available := self.available_bytes()):
+            if not self.reclaim():
+                raise OutOfMemory(self._source.resource, need.device_bytes, available)
         try:
             self._address = self._source.allocate(need.block_bytes)
         except MemoryError:

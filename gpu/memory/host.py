@@ -1,5 +1,6 @@
 """How much host memory this process can really have, container limits included."""
 
+import ctypes
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,9 @@ from typing import NamedTuple
 
 from gpu import cgroups
 from gpu.memory.units import KIB
+
+madvise = ctypes.CDLL(None).madvise  # unlike `mmap.madvise`, it lets go of the GIL
+madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 class _CgroupFiles(NamedTuple):

@@ -1,13 +1,14 @@
 """Threads that each take a piece from start to end, so that one's copies overlap another's computing."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu.backend import Backend
+from gpu.memory.units import MIB
 from gpu.places import Extents, Generated, Source, packed
 from gpu.planning import working_bytes
 from gpu.relay import Relay
@@ -16,11 +17,13 @@ from gpu.spill.plan import PieceWorkspace
 from gpu.storage import Storage
 from gpu.tasks import RowTask
 
+_STAGED_AT_ONCE = 32 * MIB
+
 
 class Lane:
     def __init__(self, lanes: "Lanes", block: int, staging: int) -> None:
         self._lanes = lanes
-        self._block = block
+        self.block = block
         self.staging = staging  # an arena offset
 
     def run(
@@ -44,18 +47,26 @@ class Lane:
             np.subtract(edges, edges[0], out=storage.array(self.staging, edges.size, "<i8"))
             sources = [*sources, Extents.at(self.staging, task.boundary_bytes)]
         lanes.enter("compute")
-        lanes.backend.run(task, Run(sources, landings, self._block, lanes.enter, relay))
+        lanes.backend.run(task, Run(sources, landings, self.block, lanes.enter, relay))
         if lanes.pieces.staged:
             for target, landing in zip(targets, landings, strict=True):
-                storage.write(target, self._bytes(landing), is_final)
+                for part in self._stretches(landing):
+                    storage.write(target.part(part.start, part.stop), self._bytes(landing)[part], is_final)
         lanes.count(task.count)
         return landings
 
     def _stage(self, source: Source, place: Extents) -> Source:
         if isinstance(source, Generated):
             return source
-        self._lanes.storage.read(source, self._bytes(place))
+        for part in self._stretches(place):
+            self._lanes.storage.read(source.part(part.start, part.stop), self._bytes(place)[part])
         return place
+
+    def _stretches(self, place: Extents) -> Iterator[slice]:
+        """Short jobs need not wait for the disk to move a whole piece."""
+        for start in range(0, place.size, _STAGED_AT_ONCE):
+            self._lanes.enter("compute")
+            yield slice(start, min(start + _STAGED_AT_ONCE, place.size))
 
     def _bytes(self, place: Extents) -> NDArray[Any]:
         return self._lanes.storage.array(*place.extents[0])
@@ -74,7 +85,7 @@ class Lanes:
         self.backend = backend
         self.storage = storage
         self.pieces = pieces = workspace.pieces
-        self._enter = run.enter
+        self._enter, self._offer = run.enter, run.offer
         self._reporting = threading.Lock()
         self._lanes = [
             Lane(self, run.block + number * pieces.lane_bytes, workspace.room + number * pieces.staging_bytes)
@@ -107,6 +118,9 @@ class Lanes:
                     if piece is None:
                         return
                     piece(lane)
+                    if self._offer:
+                        with self._reporting:
+                            self._offer(range(lane.block, lane.block + self.pieces.lane_bytes))
             except BaseException as error:
                 errors[number] = error
 

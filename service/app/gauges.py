@@ -22,6 +22,9 @@ class Gauges:
         yield GaugeMetricFamily("sortyard_queue_depth", "Jobs that are uploading, waiting or running.", queue.depth)
         yield GaugeMetricFamily("sortyard_queue_capacity", "Places in the queue.", queue.capacity)
         yield GaugeMetricFamily("sortyard_worker_up", "1 while the worker is ready.", int(supervisor.state == "ready"))
+        yield GaugeMetricFamily("sortyard_cached_bytes", "Datasets that stay on the card.", supervisor.cached_bytes)
+        waiting = self._engine.arena.admission.waiting
+        yield GaugeMetricFamily("sortyard_memory_waiting_requests", "Requests that wait for host memory.", waiting)
         if not self._engine.started.is_set():  # the budgets depend on the device
             return
         usage = self._engine.usage()

@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import FrameType
 
 import uvicorn
@@ -19,6 +20,7 @@ from service.core.flags import run_command, settings_parser
 from service.core.settings import Settings
 from service.core.threads import start_all
 from service.http.connection import Connection
+from service.http.local_socket import LocalSocket
 from service.http.socket_transfer import start_threads
 from service.memory.head_start import HeadStart
 from service.storage.handed_files import HandedFiles
@@ -51,11 +53,15 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._service, self._engine, self._readiness = service, service.engine, service.engine.readiness
         self._drained_by = 0.0
+        self._local = settings.socket and LocalSocket(settings.socket, service.engine, service.keys, self._connection)
 
     def _build_app(self) -> ASGIApp:
         from service.app.factory import build_routes  # FastAPI takes as long to import as the worker to start
 
         return build_routes(self._service, starts_service=False).with_fast_path
+
+    def _connection(self) -> Connection:
+        return Connection(self.config, self.server_state, self.lifespan.state)
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         threads = min(32, usable_cores() + 4)  # as many as asyncio's own pool could grow to
@@ -65,7 +71,7 @@ class _Server(uvicorn.Server):
             (await bind(asyncio.Protocol, self.config.host, self.config.port, start_serving=False)).close()
         except OSError as error:
             raise self._cannot_listen(error) from None
-        async with self._service.running():
+        async with self._local.bound() if self._local else nullcontext(), self._service.running():
             await self._engine.supervisor.spawned()
             start_threads()
             await super().serve(sockets)
@@ -79,6 +85,8 @@ class _Server(uvicorn.Server):
             await super().startup(sockets)
         except SystemExit as exit:  # the port was taken meanwhile, and uvicorn's code is ours for exhausted memory
             raise self._cannot_listen(exit.__context__) from None
+        if self._local:
+            self._local.start()
 
     def _cannot_listen(self, cause: BaseException | None) -> StartupError:
         where = f"{self.config.host}, port {self.config.port}"

@@ -44,7 +44,7 @@ class Problem(Exception):
         self.detail = detail
         self.fields = fields
         self.headers: dict[str, str] = {}
-        if self.status in (429, 503) or fields.get("retryable"):
+        if fields.get("retryable", self.status in (429, 503)):
             self.headers["Retry-After"] = "1"
         if self.status == 401:
             self.headers["WWW-Authenticate"] = "Bearer"

@@ -62,6 +62,7 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", description="address to listen on")
     port: int = Field(_DEFAULT_PORT, ge=0, le=65535, description="port to listen on")
+    socket: Path | None = Field(None, description="Unix socket to listen on as well, for shared memory")
     root_path: Annotated[str, AfterValidator(_root_path)] | None = Field(None, description="prefix that a proxy strips")
     device: Literal["auto", "cuda", "cpu"] = Field("auto", description="auto, cuda or cpu")
     device_memory_limit: Size | None = Field(None, description="budget on the card, such as 2GiB")
@@ -69,6 +70,7 @@ class Settings(BaseSettings):
     disk_limit: Size | None = Field(None, description="budget for durable datasets, jobs and scratch files")
     max_body_bytes: Size | None = Field(None, description="largest request body")
     spill: bool = Field(False, description="run a job that does not fit in pieces, unless it says otherwise")
+    memory_wait: float = Field(60, ge=0, description="seconds for which a request waits for host memory")
     queue_size: PositiveInt = Field(256, description="jobs admitted at once")
     job_timeout: PositiveFloat = Field(3600, description="seconds from the end of an upload to its answer")
     job_ttl: PositiveFloat = Field(86_400, description="seconds for which a finished asynchronous job is kept")

@@ -14,21 +14,23 @@ class Quota:
         self.limit: int | None = None
         self.used = 0
 
-    def check(self, amount: int) -> None:
+    def check(self, amount: int, own: int = 0) -> None:
+        """`own` is what the same request holds already."""
         if self.limit is not None and self.used + amount > self.limit:
-            raise OverQuota(self, amount)
+            raise OverQuota(self, amount, own)
 
 
 class OverQuota(Problem):
-    def __init__(self, quota: Quota, amount: int) -> None:
-        self.quota = quota
-        self.is_lasting = amount > (quota.limit or 0)
-        remedy = "Send less" if self.is_lasting else "Wait for its other jobs, delete what it has stored, send less"
-        super().__init__(
-            "quota_exceeded",
-            f"This key may hold {quota.limit:,} {quota.what}; it holds {quota.used:,} and asks for {amount:,}. "
-            f"{remedy}, or raise SORTYARD_{quota.setting}.",
+    def __init__(self, quota: Quota, amount: int, own: int) -> None:
+        is_lasting = own + amount > (quota.limit or 0)
+        cause = (
+            f", and this request alone needs at least {own + amount:,}. Send less"
+            if is_lasting
+            else f"; it holds {quota.used:,} and asks for {amount:,}. "
+            "Wait for its other jobs, delete what it has stored, send less"
         )
+        detail = f"This key may hold {quota.limit:,} {quota.what}{cause}, or raise SORTYARD_{quota.setting}."
+        super().__init__("quota_exceeded", detail, retryable=not is_lasting)
 
 
 class Limits(NamedTuple):

@@ -61,6 +61,7 @@ class ArrayPlan:
             sum(map(pages, (data_bytes, second_bytes, result_bytes, self.encoded_bytes, self.helper_bytes))),
             self._resized,
             streams=is_a_scan and origin == "generated" and options.slice is not None,
+            only_reads=type(options) is JobOptions,
             origin=origin,
             data_bytes=data_bytes,
             second_file_bytes=second_bytes if second and second.is_on_disk else 0,

@@ -12,7 +12,7 @@ from service.formats.compression import Compression
 from service.memory.content import Content, InMemory, OnDisk
 from service.memory.spans import Span
 from service.workers import helper_protocol as m
-from service.workers.helper_pool import place_of, retry_if_killed
+from service.workers.helper_pool import place_of, with_retries
 
 _MOST_THREADS = 16
 _THREAD_BYTES = 8 * MIB  # a codec's window and buffers
@@ -52,14 +52,14 @@ async def _made(
     async def attempt() -> tuple[Content, list[Span]]:
         with TableMemory(arena, resources.scratch, spills, other_bytes, all_on_disk=False) as memory:
             await memory.allow(threads * request.thread_bytes)
-            async with resources.helpers.borrow(memory, data) as helper:
+            async with resources.helpers.borrow(data.size, memory, data) as helper:
                 reply = await helper.exchange(request, files)
                 while not isinstance(reply, m.Made):
                     reply = await helper.exchange(*await _granted(memory, reply))
             return await memory.content(reply.region, reply.size), reply.spans
 
     try:
-        return await retry_if_killed(attempt)
+        return await with_retries(attempt)
     except Problem:
         if isinstance(data, OnDisk):
             await data.check_unchanged()

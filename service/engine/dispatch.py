@@ -1,32 +1,29 @@
 """Has the worker run a program, and tries a leaner way if others have taken the device's memory."""
 
 import time
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu import messages as m
-from gpu.places import Extents, Generated, Source, packed
+from gpu.memory.units import GIB, MIB
+from gpu.spill.plan import Pieces
 from gpu.spill.stepwise import StepwiseWorkspace
 from service.core.errors import Problem, flawed, overflowed
 from service.core.metrics import Metrics
+from service.engine.operands import Operands
 from service.engine.request import JobRequest
 from service.engine.reservation import Reservation, Reserver, Workspace
 from service.formats.schema import type_name
-from service.memory.arena import Lease
-from service.memory.content import InMemory, OnDisk
+from service.memory.budgets import Budgets
+from service.memory.content import OnDisk
 from service.memory.demand import Demand
 from service.memory.placement import Placement
-from service.memory.refcount import Held
-from service.workers.queue import JobQueue, QueueTicket
+from service.workers.queue import JobQueue, Load, QueueTicket
 
-
-class Operands(NamedTuple):
-    """Where a program's inputs and outputs are."""
-
-    sources: list[Source]
-    targets: list[Extents]
-    files: list[int]  # the descriptors that those number
-    owners: Sequence[Held]  # what must stay while the worker may touch it
+# A job gives way if it runs in steps, or has this much in its slots. Those that pass it are far shorter, and take a
+# few tenths of a second at most, since nothing passes them in turn.
+_LONG_BYTES = 128 * MIB
+_SHORTER_BY = 16
+_MOST_PASSING_BYTES = {"cuda": 4 * GIB, "cpu": 32 * MIB}
 
 
 class Computed(NamedTuple):
@@ -40,21 +37,10 @@ class Dispatcher:
         self._queue = queue
         self._metrics = metrics
 
-    async def run_array(self, request: JobRequest, reserver: Reserver, reservation: Reservation) -> Computed:
-        plan, program, options, files = reservation.plan, reservation.placement.program, request.options, list[int]()
-        sources: list[Source] = [
-            *packed(program.input_sizes, *_locate(reservation.data, reservation.data_start, files))
-        ]
-        if options.generate:
-            sources = [Generated(options.generate, plan.data.dtypes[0], options.seed or 0)]
-        owners: list[Held] = [reservation.data, reservation.result]
-        if request.second:
-            size = program.input_sizes[-1]
-            content, start = await reserver.within_reach(reservation.placement, *request.second, size)
-            sources[program.inputs - 1 :], owners = packed([size], *_locate(content, start, files)), [*owners, content]
-        header_bytes = len(plan.header) if isinstance(reservation.result, OnDisk) else plan.header_room
-        targets = packed(program.output_sizes, *_locate(reservation.result, header_bytes, files))
-        operands = Operands(sources, targets, files, owners)
+    async def run_array(
+        self, request: JobRequest, reserver: Reserver, reservation: Reservation, operands: Operands
+    ) -> Computed:
+        plan = reservation.plan
         try:
             computed = await self.run(
                 request.ticket, reserver, plan.demand, reservation.placement, operands, reservation.workspace
@@ -77,12 +63,12 @@ class Dispatcher:
     ) -> Computed:
         assert ticket is not None, "a plan computes nothing"
         budgets = reserver.budgets
-        finished = await self._attempt(ticket, placement, operands, workspace, budgets.device_bytes)
+        finished = await self._attempt(ticket, placement, operands, workspace, budgets)
         if isinstance(failure := finished.failure, m.Exhausted) and not placement.scratch_on_disk:
             leaner = budgets.leaner(demand.in_memory(), placement, failure.required, failure.available)
-            if leaner:
+            if leaner and not (leaner.stepwise and operands.shared):
                 placement, workspace = leaner, await reserver.workspace(leaner)
-                finished = await self._attempt(ticket, placement, operands, workspace, budgets.device_bytes)
+                finished = await self._attempt(ticket, placement, operands, workspace, budgets)
         if isinstance(failure := finished.failure, m.Exhausted):
             raise budgets.shortage(demand, placement, failure.resource, failure.required, failure.available)
         if isinstance(failure, m.Overflowed):
@@ -99,38 +85,64 @@ class Dispatcher:
         return Computed(placement.algorithm, finished.seconds, finished.lengths)
 
     async def _attempt(
-        self, ticket: QueueTicket, placement: Placement, operands: Operands, workspace: Workspace, limit: int
+        self, ticket: QueueTicket, placement: Placement, operands: Operands, workspace: Workspace, budgets: Budgets
     ) -> m.Finished:
-        job, files = (
-            m.WorkerJob(0, placement.program.encoded, operands.sources, operands.targets, limit),
-            list(operands.files),
-        )
+        """If the worker misses an input that it was hoped to have, it gets the job again with that."""
+        # An integrated GPU would hold the same bytes twice in the same memory.
+        may_cache = budgets.is_whole_on_card(placement) and not budgets.device.integrated
+        if operands.unread:
+            await operands.read(but_for_cached=may_cache)
+        while True:
+            finished = await self._send(ticket, placement, operands, workspace, budgets, may_cache)
+            operands.note_cached(finished.cached)
+            if not isinstance(finished.failure, m.Missed):
+                return finished
+            await operands.read(but_for_cached=False)
+            await operands.await_shared_input()
+
+    async def _send(
+        self,
+        ticket: QueueTicket,
+        placement: Placement,
+        operands: Operands,
+        workspace: Workspace,
+        budgets: Budgets,
+        may_cache: bool,
+    ) -> m.Finished:
+        job = m.WorkerJob(0, placement.program.encoded, operands.sources, operands.targets, budgets.device_bytes)
+        operands.tell(job, may_cache)
+        files = operands.files
         if steps := placement.stepwise:
-            start, file = _locate(workspace.scratch, 0, files)
-            job.workspace = StepwiseWorkspace(
-                steps, workspace.room.offset, Extents.at(start, steps.scratch_bytes, file)
-            )
-        since = time.perf_counter()
-        finished = await self._queue.run(ticket, job, files, *operands.owners, *workspace)
+            own = Operands(files=(files := list(files)))
+            [scratch] = own.places(workspace.scratch, 0, [steps.scratch_bytes])
+            job.workspace = StepwiseWorkspace(steps, workspace.room.offset, scratch)
+        since, (load, gives_way_to) = time.perf_counter(), _loads(placement, budgets)
+        held = *operands.owners, *workspace
+        finished = await self._queue.run(ticket, job, files, *held, load=load, gives_way_to=gives_way_to)
         self._metrics.queue_wait.observe({"": max(0.0, time.perf_counter() - since - sum(finished.seconds.values()))})
         return finished
 
 
+def _loads(placement: Placement, budgets: Budgets) -> tuple[Load | None, Load | None]:
+    """The job's own, if it could pass another; and the greatest that may pass it, if it is long."""
+    program, steps = placement.program, placement.stepwise
+    work = program.output_bytes if placement.only_reads else program.slot_bytes
+    is_in_steps = steps is not None and not placement.only_reads
+    own = None if is_in_steps else Load(work, placement.device_bytes)
+    if not is_in_steps and work < _LONG_BYTES:
+        return own, None
+    lanes = [way.lane_bytes for way in steps.ways if isinstance(way, Pieces)] if steps else []
+    room = max([budgets.device_bytes - placement.device_bytes, *lanes])
+    return own, Load(min(work // _SHORTER_BY, _MOST_PASSING_BYTES[budgets.device.kind]), room)
+
+
 def _recovery(demand: Demand, placement: Placement) -> str | None:
     """None if it ran as it would with memory to spare."""
-    if placement.stepwise is None:
+    if placement.stepwise is None or placement.only_reads:
         return None if placement.program == demand.program else "quick"
     if placement.scratch_on_disk:
         return "disk"
     return None if demand.streams else "pieces" if placement.stepwise.has_pieces else "steps"
-
-
-def _locate(holder: Lease | InMemory | OnDisk, start: int, files: list[int]) -> tuple[int, int | None]:
-    """An offset, and the number of the file that this adds to `files`."""
-    if not isinstance(holder, OnDisk):
-        return holder.offset + start, None
-    files.append(holder.descriptor)
-    return start, len(files) - 1
 
 
 async def _check_source(reservation: Reservation) -> None:

@@ -18,7 +18,8 @@ from service.formats.schema import Schema
 from service.memory.arena import Arena, Lease
 from service.memory.content import InMemory, OnDisk
 from service.memory.refcount import in_thread
-from service.workers.helper_pool import retry_if_killed
+from service.memory.segments import SegmentPart
+from service.workers.helper_pool import with_retries
 from service.workers.helper_protocol import Encode
 
 
@@ -31,6 +32,8 @@ async def encode(resources: Resources, job: Reservation, computed: Computed, hel
         if isinstance(result, Lease):
             await in_thread(partial(_close_gaps, result.view[plan.header_room :], plan.answer, schema), result)
     size = schema.count * schema.item_bytes
+    if isinstance(result, SegmentPart):
+        return Answer(InMemory(resources.arena.nothing), plan.format, schema, computed.algorithm, shared_bytes=size)
     if isinstance(result, OnDisk):
         assert len(header) == len(plan.header), "the items lie right behind it"
         await result.write(header, 0)
@@ -62,10 +65,10 @@ async def _encoded(resources: Resources, job: Reservation, result: Lease, schema
     encoding = codec.EncodeJob(plan.format, schema, result.offset + plan.header_room, *inherited, job.encoded.offset)
 
     async def in_helper() -> int:
-        async with resources.helpers.borrow(*data, result, job.encoded) as encoder:
+        async with resources.helpers.borrow(result.size, *data, result, job.encoded) as encoder:
             return (await encoder.ask(Encode(encoding, await encoder.allow(plan.helper_bytes)))).size
 
-    size = await retry_if_killed(in_helper) if plan.helper_bytes else codec.encode(encoding, resources.arena.view)
+    size = await with_retries(in_helper) if plan.helper_bytes else codec.encode(encoding, resources.arena.view)
     resources.arena.shrink(job.encoded, size)
     return InMemory(job.encoded)
 

@@ -19,6 +19,7 @@ from service.engine.readiness import Readiness
 from service.engine.reservation import Resources
 from service.memory.arena import Arena
 from service.memory.budgets import Budgets
+from service.memory.segments import Segments
 from service.storage.data_root import DataRoot
 from service.storage.disk import DiskBudget
 from service.storage.objects import ObjectStore
@@ -61,15 +62,16 @@ class Engine:
             folder = settings.state_dir
             is_closed = os.path.isdir(folder) and not os.access(folder, os.X_OK)
             unreadable = is_closed or os.path.exists(folder / "catalogue.sqlite")
-        self.datasets = DatasetStore(self.state, self.disk, self.tenants, unreadable)
         self.queue = JobQueue(settings.queue_size)
         self.supervisor = Supervisor(settings, self.queue, self._meet)
+        self.datasets = DatasetStore(self.state, self.disk, self.tenants, unreadable, self.supervisor.forget)
         self.readiness = Readiness(self.supervisor)
         self.metrics = Metrics()
         self.dispatcher = Dispatcher(self.queue, self.metrics)
         self.started = asyncio.Event()
         self._host = HostMemory()
-        self.arena = Arena(self._host, self.supervisor.unpin, arena_fd)
+        self.arena = Arena(self._host, self.supervisor, arena_fd, settings.memory_wait)
+        self.segments = Segments(self.arena, self.supervisor.forget, settings.upload_timeout)
         self._helpers = HelperPool(self.arena)
         self.paths = Paths(root, ObjectStore(settings, self.arena, self._helpers), self.arena)
         self._scratch = Scratch(settings.state_dir, self.disk)
@@ -119,7 +121,7 @@ class Engine:
         scratch = self._scratch
         budgets = Budgets.choose(self.settings, device, self._host.total_bytes(), lambda: scratch.capacity_bytes)
         self._resources = Resources(budgets, self.arena, scratch, self._helpers)
-        self.arena.limit = budgets.host_bytes
+        self.arena.admission.limit = budgets.host_bytes
         self.tenants.share_out(budgets.host_bytes, self.disk.used_bytes + scratch.capacity_bytes)
         self.started.set()
         log.info(

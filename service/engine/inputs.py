@@ -8,7 +8,7 @@ from gpu.memory.units import KIB
 from gpu.tasks import little_endian
 from service.core.errors import Problem, out_of_memory
 from service.engine.array_plan import ArrayPlan, plan_array
-from service.engine.receiving import expand_source, spooled_if_large
+from service.engine.receiving import await_turn, expand_source, spooled_if_large
 from service.engine.request import JobRequest
 from service.engine.reservation import Reservation, Resources
 from service.engine.table_demand import spill_outlook
@@ -22,10 +22,11 @@ from service.formats.schema import ArrayOptions, Schema, check_length
 from service.memory.arena import pages
 from service.memory.content import Content, InMemory
 from service.memory.demand import Origin
+from service.memory.segments import SegmentPart
 from service.operations.options import JobOptions
 from service.storage.sources import ContentSource, RawLayout, Source, spool
 from service.workers import helper_protocol as m
-from service.workers.helper_pool import retry_if_killed
+from service.workers.helper_pool import with_retries
 
 # JSON this small is parsed in about a millisecond, so it may hold up the event loop.
 _INLINE_JSON_BYTES = 32 * KIB
@@ -46,7 +47,7 @@ class ArrayInput(NamedTuple):
         source, data = self.unread, reservation.data
         if self.parsed and isinstance(data, InMemory):
             self.parsed.fill(data.view, 0)
-        if source is None or data is self.content:
+        if source is None or data is self.content or isinstance(data, SegmentPart):
             return
         if isinstance(data, InMemory):
             received = await source.read_into(data.lease, 0, data.size)
@@ -195,12 +196,12 @@ class Inspector:
             return ArrayInput(self._plan(reader.schema, format), parsed=reader)
         # The text and its helper are let go before the job is admitted, since the answer may need their memory.
         with await self._read_rest(format) as text:
-            return await retry_if_killed(partial(self._decoded, format, text))
+            return await with_retries(partial(self._decoded, format, text))
 
     async def _decoded(self, format: FormatName, text: InMemory) -> ArrayInput:
         budgets, span = self._resources.budgets, m.Measure(format, text.offset, text.offset + text.size)
         with ExitStack() as undo:
-            async with self._resources.helpers.borrow(text) as decoder:
+            async with self._resources.helpers.borrow(text.size, text) as decoder:
                 working = (await decoder.ask(span)).size
                 self._arena.check_fits(text.size, working)
                 opening = m.Open(span, self._array_options, await decoder.allow(working))
@@ -210,8 +211,11 @@ class Inspector:
                 if self._request.ticket is None:  # only a plan is wanted
                     return ArrayInput(plan)
                 self._arena.check_fits(text.size, working, schema.size)
-                with budgets.explaining_shortage(plan.demand, plan.placement(budgets)):
+                placement = plan.placement(budgets)
+                try:
                     [lease] = await self._arena.lease(schema.size)
+                except Problem as refusal:
+                    raise budgets.explained(refusal, plan.demand, placement) from None
                 with lease:
                     data = undo.enter_context(InMemory(lease))
                 await decoder.ask(m.Fill(lease.offset), lease)
@@ -219,6 +223,7 @@ class Inspector:
         return ArrayInput(plan, data)
 
     async def _read_rest(self, format: str) -> InMemory:
+        await await_turn(self._arena, self._source)
         with await self._source.read_rest(self._arena, array_reader.MAX_BYTES if format == "json" else None) as data:
             array_reader.check_size(format, data.size)
             return data.retain()
@@ -252,6 +257,7 @@ class Inspector:
         source = self._source
         array_reader.check_size(format, source.size or 0)
         if isinstance(source, ContentSource):
+            await await_turn(self._arena, source)
             return source.rest()[0]
         if not self._spills:
             self._check_body(source.size or 0, format)

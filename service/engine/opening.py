@@ -16,7 +16,7 @@ from service.memory.refcount import opened_in_thread
 from service.operations.options import JobOptions
 from service.storage.dataset import Dataset
 from service.storage.object_roots import is_object
-from service.storage.sources import ContentSource, RawLayout, Source, check_empty
+from service.storage.sources import ContentSource, RawLayout, SegmentSource, Source, check_empty
 
 
 def raw_layout(options: JobOptions, dataset: Dataset | None = None) -> RawLayout:
@@ -43,6 +43,9 @@ async def open_source(engine: Engine, request: JobRequest, held: ExitStack) -> t
     options, datasets = request.options, engine.datasets
     if request.saved:
         return request.saved
+    if request.shared_input and request.body:
+        await check_empty(request.body, "Shared memory")
+        return SegmentSource(request.shared_input), raw_layout(options)
     if request.body and not options.source_option:
         return request.body, raw_layout(options)
     await check_no_body(request)

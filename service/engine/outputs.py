@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from gpu.memory.units import KIB
 from service.engine.compressing import compressed
 from service.engine.reporting import Stages
-from service.engine.request import JobRequest, Reply, dataset_reply
+from service.engine.request import JobRequest, Reply
 from service.engine.reservation import Resources
 from service.formats import media
 from service.formats.compression import Compression
@@ -22,7 +22,7 @@ from service.memory.content import Content, InMemory, OnDisk
 from service.memory.files import full_disk_reported
 from service.memory.refcount import in_thread, opened_in_thread
 from service.storage.data_root import Draft
-from service.storage.dataset import new_record
+from service.storage.dataset import Dataset, new_record
 from service.storage.paths import Paths
 from service.storage.sources import RawLayout
 from service.storage.store import DatasetStore
@@ -39,6 +39,7 @@ class Answer(NamedTuple):
     algorithm: str
     parts: Sequence[AnswerPart] = ()  # which lie one after another in the content
     lone_header: bool = False  # the first line of a text of one column was guessed to be its header
+    shared_bytes: int | None = None  # the worker has put it in the caller's memory, and the content is empty
 
 
 class Outputs:
@@ -89,15 +90,16 @@ class Outputs:
         stages.lap("sync")
         return answer._replace(content=draft)
 
-    async def deliver(self, answer: Answer, headers: dict[str, str]) -> Reply:
+    async def stored(self, answer: Answer) -> Dataset:
         (content, format, layout, *_), request, options = answer, self._request, self._options
-        if options.store:
-            dtypes = [column.dtype for column in layout.columns]
-            raw = RawLayout(dtypes[0], layout.shape, *dtypes[1:]) if format == "raw" else RawLayout()
-            record = new_record(request.tenant.name, content.size, format, raw, request.dataset_id)
-            is_durable = options.durable is not False
-            dataset = await self._datasets.keep(record, content, is_durable, options.ttl, self._resources.arena)
-            return dataset_reply(dataset.describe(), request.root_path, headers)
+        dtypes = [column.dtype for column in layout.columns]
+        raw = RawLayout(dtypes[0], layout.shape, *dtypes[1:]) if format == "raw" else RawLayout()
+        record = new_record(request.tenant.name, content.size, format, raw, request.dataset_id)
+        is_durable = options.durable is not False
+        return await self._datasets.keep(record, content, is_durable, options.ttl, self._resources.arena)
+
+    async def deliver(self, answer: Answer, headers: dict[str, str]) -> Reply:
+        (content, format, layout, *_), options = answer, self._options
         if format == "raw":
             headers |= media.raw_headers(layout)
         if options.out_path is not None:
@@ -108,6 +110,12 @@ class Outputs:
         headers["content-type"] = MEDIA_TYPES[format]
         if self._compression:
             headers["content-encoding"] = self._compression
+        elif format == "raw" and (shared := self._request.shared_output):
+            if answer.shared_bytes is None and isinstance(content, InMemory) and content.size <= shared.size:
+                await shared.write(content)
+                answer = answer._replace(shared_bytes=content.size)
+            if answer.shared_bytes is not None:
+                return Reply(200, headers | {"sortyard-output-bytes": str(answer.shared_bytes)}, b"")
         is_small = isinstance(content, InMemory) and content.size <= _COPIED_BYTES
         return Reply(200, headers, await content.read(0, content.size) if is_small else content)
 

@@ -3,6 +3,8 @@
 from contextlib import ExitStack
 
 from service.core.errors import Problem
+from service.engine.array_operands import gather_operands, shared_places
+from service.engine.dataset_facts import facts_of_answer, inspect_if_cheap
 from service.engine.encoding import as_verdict, encode
 from service.engine.engine import Engine
 from service.engine.folder_outputs import FolderOutputs
@@ -12,14 +14,16 @@ from service.engine.opening import check_source, open_source
 from service.engine.outputs import Answer, Outputs
 from service.engine.parts import naming_the_part
 from service.engine.reporting import Stages
-from service.engine.request import JobRequest, Reply
+from service.engine.request import JobRequest, Reply, dataset_reply
 from service.engine.reservation import Reserver
 from service.engine.second_input import check_second_input, with_second_input
+from service.engine.sorted_datasets import as_it_lies, without_needless_sort
 from service.engine.table_run import TableInput, TableRun
 from service.storage.object_roots import is_object
 
 
 class Pipeline:
+    _input: ArrayInput | TableInput
     _answer: Answer
 
     def __init__(self, engine: Engine, request: JobRequest, held: ExitStack) -> None:
@@ -42,6 +46,8 @@ class Pipeline:
         except Problem as problem:
             named = await naming_the_part(self._engine, self._request.options, self._request.ticket, problem)
             raise named from problem.__cause__  # which the log shows
+        finally:
+            self._engine.arena.expect_no_more()
 
     async def _compute(self) -> Answer:
         engine, request = self._engine, self._request
@@ -49,7 +55,13 @@ class Pipeline:
         source, raw = await open_source(engine, request, self._held)
         found = await Inspector(engine.resources, request, source, raw, self._held).inspect()
         self._outputs.expect(answer_format(found))
-        answer = await (self._run_array(found) if isinstance(found, ArrayInput) else self._run_table(found))
+        answer = None
+        if request.options.dataset is not None:
+            found = without_needless_sort(engine, request, found)
+            answer = as_it_lies(engine, request, source, found)
+        self._input = found
+        if answer is None:
+            answer = await (self._run_array(found) if isinstance(found, ArrayInput) else self._run_table(found))
         if request.options.answers_verdict:
             answer = await as_verdict(engine.arena, answer, self._held)
         self._answer = await self._outputs.compressed(answer, self._stages)
@@ -62,13 +74,19 @@ class Pipeline:
         headers = self._stages.report(self._engine.metrics, device, self._answer.algorithm)
         if self._answer.lone_header:
             headers["sortyard-first-line"] = "header"
-        return await self._outputs.deliver(self._answer, headers)
+        if not self._request.options.store:
+            return await self._outputs.deliver(self._answer, headers)
+        dataset = await self._outputs.stored(self._answer)
+        await self._engine.datasets.note(dataset, facts_of_answer(self._request.options, self._input, self._answer))
+        await inspect_if_cheap(self._engine, dataset)
+        return dataset_reply(dataset.describe(), self._request.root_path, headers)
 
     async def _run_array(self, array: ArrayInput) -> Answer:
-        reservation = await self._reserver.admit(array.plan, array.content, array.start)
-        await array.receive(reservation)
+        request, reserver = self._request, self._reserver
+        reservation = await reserver.admit(array.plan, array.content, array.start, shared_places(request, array.plan))
+        operands = await gather_operands(request, reserver, reservation, array)
         await self._received()
-        computed = await self._engine.dispatcher.run_array(self._request, self._reserver, reservation)
+        computed = await self._engine.dispatcher.run_array(request, reserver, reservation, operands)
         self._stages.lap("queue", computed.seconds)
         answer = await encode(self._engine.resources, reservation, computed, self._held)
         self._stages.lap("encode")

@@ -11,6 +11,7 @@ from service.engine.inputs import ArrayInput, Inspector
 from service.engine.opening import open_source, raw_layout
 from service.engine.request import JobRequest
 from service.engine.second_input import with_second_input
+from service.engine.sorted_datasets import without_needless_sort
 from service.engine.table_run import TableRun
 from service.memory.demand import Demand
 
@@ -46,6 +47,8 @@ async def _demand(engine: Engine, request: JobRequest) -> Demand:
         with ExitStack() as held:
             source, raw = await open_source(engine, request, held)
             found = await Inspector(engine.resources, request, source, raw, held).inspect()
+            if isinstance(found, ArrayInput):
+                found = without_needless_sort(engine, request, found)
             if isinstance(found, ArrayInput):
                 return found.plan.demand
             return await TableRun(engine.resources, engine.dispatcher, found, None).plan()

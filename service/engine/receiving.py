@@ -6,9 +6,20 @@ from service.engine.compressing import expanded
 from service.engine.reservation import Resources
 from service.engine.table_memory import is_spooled
 from service.formats.compression import Compression
+from service.memory.arena import Arena
 from service.memory.content import Content, OnDisk
 from service.storage.sources import SPOOLED_BYTES, ContentSource, Source, spool
 from service.workers.helper_protocol import Packed
+
+# What decoding is taken to need for each byte, up to a share of the budget. A job that needs more starts again.
+_GROWTH, _EXPECTED_SHARE = 3, 4
+
+
+async def await_turn(arena: Arena, source: Source) -> None:
+    """Before a body is read for a helper, so that bodies leave room for the work on them."""
+    size = arena.limit // _EXPECTED_SHARE if source.size is None else source.size
+    unread = 0 if isinstance(source, ContentSource) else source.size or 0
+    await arena.expect(unread, min(_GROWTH * size, arena.limit // _EXPECTED_SHARE))
 
 
 async def spooled_if_large(resources: Resources, body: Source, held: ExitStack) -> OnDisk | None:
@@ -30,5 +41,7 @@ async def expand_source(resources: Resources, source: Source, compression: Compr
             data = source.rest()[0]
         else:
             file = await spooled_if_large(resources, source, held) if spills else None
+            if not file:
+                await await_turn(resources.arena, source)
             data = file or held.enter_context(await source.read_rest(resources.arena))
         return (await expanded(resources, data, [Packed(0, data.size, compression, "The data")], spills))[0]

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from service.core.tenants import Tenant
 from service.memory.content import Content
+from service.memory.segments import SegmentPart
 from service.operations.options import JobOptions
 from service.storage.dataset import Description
 from service.storage.sources import ContentSource, RawLayout, Upload
@@ -33,6 +34,8 @@ class JobRequest(NamedTuple):
     part: PartContext | None = None  # on a cluster's worker
     once_admitted: Callable[[], Awaitable[None]] | None = None
     second: tuple[Content, int] | None = None  # a second input, and where its items begin
+    shared_input: SegmentPart | None = None  # stands for the body
+    shared_output: SegmentPart | None = None  # takes a raw answer that fits it
 
 
 class Runner(Protocol):

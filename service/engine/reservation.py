@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from service.core.errors import Problem
 from service.engine.array_plan import ArrayPlan
+from service.memory.admission import without_waiting
 from service.memory.arena import Arena, Lease
 from service.memory.budgets import Budgets
 from service.memory.content import Content, InMemory, OnDisk
 from service.memory.placement import Placement
 from service.memory.refcount import Held
+from service.memory.segments import SegmentPart
 from service.storage.scratch import Scratch
 from service.workers.helper_pool import HelperPool
 
@@ -34,11 +36,18 @@ class Workspace(NamedTuple):
 class Reservation(NamedTuple):
     plan: ArrayPlan
     placement: Placement
-    data: Content
+    data: Content | SegmentPart
     data_start: int  # where the items begin in it
-    result: Lease | OnDisk
+    result: Lease | OnDisk | SegmentPart
     encoded: Lease
     workspace: Workspace
+
+
+class SharedPlaces(NamedTuple):
+    """A caller's memory, which the card can copy from and to in place of the arena."""
+
+    data: SegmentPart | None = None
+    result: SegmentPart | None = None
 
 
 class Reserver:
@@ -51,18 +60,22 @@ class Reserver:
         self._answer_file = answer_file
         self._workspace: list[Held] = []
 
-    async def admit(self, plan: ArrayPlan, present: Content | None, start: int) -> Reservation:
+    async def admit(self, plan: ArrayPlan, present: Content | None, start: int, shared: SharedPlaces) -> Reservation:
         """If the job's `data` is not what was `present`, the caller fills it."""
         placement = plan.placement(self.budgets)
+        if self.budgets.spills(plan.demand.spill):  # it goes through disk rather than wait
+            try:
+                with without_waiting():
+                    return await self._take(plan, placement, present, start, shared)
+            except Problem as refusal:
+                if refusal.code != "out_of_memory" or refusal.fields["resource"] != "host":
+                    raise
+                required, available = refusal.fields["required_bytes"], refusal.fields["available_bytes"]
+                placement = self.budgets.leaner(plan.demand, placement, required, available) or placement
         try:
-            return await self._take(plan, placement, present, start)
+            return await self._take(plan, placement, present, start, shared)
         except Problem as refusal:
-            if refusal.code != "out_of_memory" or refusal.fields["resource"] != "host":
-                raise
-            required, available = refusal.fields["required_bytes"], refusal.fields["available_bytes"]
-            if not (leaner := self.budgets.leaner(plan.demand, placement, required, available)):
-                raise self.budgets.shortage(plan.demand, placement, "host", required, available) from None
-        return await self._take(plan, leaner, present, start)
+            raise self.budgets.explained(refusal, plan.demand, placement) from None
 
     async def workspace(self, placement: Placement) -> Workspace:
         """In place of any earlier one, for data and results that are where they must be."""
@@ -70,22 +83,29 @@ class Reserver:
         room, scratch = await self._leases((), placement)
         return Workspace(room, await self._scratch(placement, scratch))
 
-    async def within_reach(self, placement: Placement, content: Content, start: int, size: int) -> tuple[Content, int]:
-        """A second input, which the worker reads from a file only for a job that goes through disk."""
+    async def within_reach(self, placement: Placement, content: Content, size: int) -> Content:
+        """A second input, or room to read it into: the worker reads a file only for a job that goes through disk."""
         if isinstance(content, InMemory) or placement.scratch_on_disk:
-            return content, start
+            return content
         with (await self._resources.arena.lease(size))[0] as lease:
-            await content.read_into(start, lease)
-            return self._held.enter_context(InMemory(lease)), 0
+            return self._held.enter_context(InMemory(lease))
 
     def release_workspace(self) -> None:
         """What only the worker needs."""
         while self._workspace:
             self._workspace.pop().release()
 
-    async def _take(self, plan: ArrayPlan, placement: Placement, present: Content | None, start: int) -> Reservation:
-        stays, demand = isinstance(present, InMemory) or placement.data_on_disk, plan.demand
-        sizes = 0 if stays else demand.data_bytes, 0 if placement.answer_on_disk else demand.result_bytes
+    async def _take(
+        self, plan: ArrayPlan, placement: Placement, content: Content | None, start: int, shared: SharedPlaces
+    ) -> Reservation:
+        # NumPy could be crashed by items that change under it. The card has copies of its own.
+        shared = shared if self.budgets.is_whole_on_card(placement) else SharedPlaces()
+        present, demand = shared.data or content, plan.demand
+        stays = isinstance(present, InMemory | SegmentPart) or placement.data_on_disk
+        sizes = (
+            0 if stays else demand.data_bytes,
+            0 if placement.answer_on_disk or shared.result else demand.result_bytes,
+        )
         lease, result, encoded, room, scratch = await self._leases((*sizes, plan.encoded_bytes), placement)
         if not stays:
             with lease:
@@ -93,7 +113,7 @@ class Reserver:
             self._held.push(present)
         elif present is None:
             present = await self._scratch_file(demand.data_bytes)
-        answer: Lease | OnDisk = result
+        answer: Lease | OnDisk | SegmentPart = shared.result or result
         if self._answer_file and placement.answer_on_disk:
             answer = await self._answer_file(len(plan.header) + plan.program.output_bytes)
         workspace = Workspace(room, await self._scratch(placement, scratch))

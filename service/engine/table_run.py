@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from gpu.places import Extents
 from service.core.errors import Problem, out_of_memory
-from service.engine.dispatch import Dispatcher, Operands
+from service.engine.dispatch import Dispatcher
+from service.engine.operands import Operands
 from service.engine.outputs import Answer
 from service.engine.reservation import Reserver, Resources
 from service.engine.table_demand import spill_outlook, table_demand
@@ -24,7 +25,7 @@ from service.operations.options import JobOptions
 from service.operations.registry import operation_of
 from service.storage.sources import ContentSource
 from service.workers import helper_protocol as m
-from service.workers.helper_pool import retry_if_killed
+from service.workers.helper_pool import with_retries
 from service.workers.queue import QueueTicket
 
 
@@ -73,13 +74,18 @@ class TableRun:
         return whole
 
     async def survey(self) -> m.Surveyed:
-        surveyed = await retry_if_killed(partial(self._inspect, "survey", False))
+        surveyed = await with_retries(partial(self._inspect, "survey", False))
         assert isinstance(surveyed, m.Surveyed)
         return surveyed
 
+    async def outline(self) -> m.Outline:
+        outline = await with_retries(partial(self._inspect, "outline", False))
+        assert isinstance(outline, m.Outline)
+        return outline
+
     async def join(self, held: ExitStack) -> Answer:
         """The data's parts as one file."""
-        return await retry_if_killed(partial(self._answer, None, held, "join"))
+        return await with_retries(partial(self._answer, None, held, "join"))
 
     async def answer(self, file: OnDisk | None, held: ExitStack) -> Answer:
         """The answer goes to `file`, if there is one."""
@@ -99,15 +105,15 @@ class TableRun:
     async def _answer_giving_way(self, file: OnDisk | None, held: ExitStack) -> Answer:
         """A job that spills starts again with every region on disk, if those in memory left its helper too little."""
         try:
-            return await retry_if_killed(partial(self._answer, file, held))
+            return await with_retries(partial(self._answer, file, held))
         except Problem as problem:
             if not (self._spills and _can_never_fit(problem) and problem.fields["resource"] == "host"):
                 raise
         self._is_all_on_disk = True
-        return await retry_if_killed(partial(self._answer, file, held))
+        return await with_retries(partial(self._answer, file, held))
 
     async def _estimate(self, writes_file: bool) -> m.Estimate:
-        estimate = await retry_if_killed(partial(self._inspect, "plan", writes_file))
+        estimate = await with_retries(partial(self._inspect, "plan", writes_file))
         assert isinstance(estimate, m.Estimate)
         return estimate
 
@@ -154,7 +160,7 @@ class TableRun:
         files = [place.descriptor for place in (data, file) if isinstance(place, OnDisk)]
         priority = self._ticket.priority if self._ticket else "normal"
         try:
-            async with self._resources.helpers.borrow(self._memory, data, priority=priority) as helper:
+            async with self._resources.helpers.borrow(data.size, self._memory, data, priority=priority) as helper:
                 while isinstance(reply := await helper.exchange(message, files), m.Ask):
                     try:
                         message, files = await self._serve(reply)
@@ -195,13 +201,18 @@ class TableRun:
             return column if column.file is None else replace(column, file=numbers.index(column.file))
 
         sources, targets = map(renumbered, ask.sources), map(renumbered, ask.targets)
-        operands = Operands([*sources], [*targets], files, (memory, self._table.data))
+        operands = Operands([*sources], [*targets], files, [memory, data := self._table.data])
+        for number, (source, size) in enumerate(zip(ask.sources, ask.program.input_sizes, strict=True)):
+            if isinstance(data, InMemory) and data.tag and source.file is None and len(source.extents) == 1:
+                start = source.extents[0][0] - data.offset
+                if source.size == size and 0 <= start <= data.size - size:
+                    operands.allow_caching(number, data.tag, start, size)
         needs = demand.of_program(ask.program, spill, memory.held_bytes, bool(files))
         with ExitStack() as held:
             reserver, placement = Reserver(self._resources, held), self._resources.budgets.check(needs)
             workspace = await reserver.workspace(placement)
             computed = await self._dispatcher.run(self._ticket, reserver, needs, placement, operands, workspace)
-        if self._algorithm != "pieces":
+        if self._algorithm not in ("pieces", "read"):
             self._algorithm = computed.algorithm
         for stage, spent in computed.seconds.items():
             self.seconds[stage] = self.seconds.get(stage, 0.0) + spent

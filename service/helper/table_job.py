@@ -65,6 +65,8 @@ def run_job(
             reader.workspace = workspace
             if job.goal == "answer":
                 reader.read_ahead(None if options.columns else options.computed_names, answer_format)
+    if job.goal == "outline":
+        return m.Outline(reader.schema.names, None if FORMATS[format].is_text else reader.rows)
     if job.goal == "survey":
         return _surveyed(reader, operation, options)
     use = _column_use(reader, operation, options)

@@ -17,6 +17,7 @@ from service.core.tenants import current_tenant
 from service.engine.engine import Engine
 from service.http.auth import SCRAPER, Keys
 from service.http.request_log import PROBES, log_access, record_request
+from service.memory.admission import Claim, current_claim
 
 ASSETS = "/docs/assets"
 # A browser cannot send a key when it opens a page, and the page holds no data.
@@ -34,6 +35,7 @@ class Middleware:
     ) -> None:
         self._app, self._keys, self._logs_access = app, keys, engine.settings.access_log
         self._readiness, self._metrics, self._tenants = engine.readiness, engine.metrics, engine.tenants
+        self._arena = engine.arena
         self._fast_routes = fast_routes
         self._routes = routes
 
@@ -76,6 +78,7 @@ class Middleware:
                 await _send_problem(problem, body_withheld, send_with_id)
         finally:
             self._readiness.open_requests -= 1
+            self._arena.expect_no_more()
             route, seconds = self._template(path, scope), time.perf_counter() - since
             record_request(self._metrics, scope, route, seconds, problem, is_answered)
             if self._logs_access:
@@ -103,6 +106,7 @@ class Middleware:
             if scope["owner"] == SCRAPER and path != "/metrics":
                 raise Problem("forbidden", f"The key named {SCRAPER} only reads /metrics. Use another.")
             current_tenant.set(self._tenants[scope["owner"]])
+            current_claim.set(Claim(self._arena.admission, scope["owner"]))
         endpoint = self._fast_routes.get(path) if scope["method"] == "POST" else None
         app = await endpoint(Request(scope, receive)) if endpoint else self._app
         await app(scope, receive, send)

@@ -15,12 +15,13 @@ from gpu.logs import current_request
 from service.cluster.api.link import JOBS_AT_ONCE
 from service.core.errors import Problem, timed_out
 from service.core.metrics import Metrics
-from service.core.tenants import OverQuota, current_tenant
+from service.core.tenants import current_tenant
 from service.engine.engine import Engine
 from service.engine.reporting import report_problem
 from service.engine.request import JobRequest, Reply, RunnerFactory, dataset_reply
 from service.jobs.job import Job
 from service.jobs.store import JobStore, set_reply, small_reply
+from service.memory.admission import Claim, current_claim
 from service.storage.catalogue import JobRecord
 from service.storage.sources import ContentSource, RawLayout
 from service.workers.fairness import FairSemaphore
@@ -126,7 +127,7 @@ class JobRunner:
         """Through passing shortages, until the deadline."""
         engine, record, now = self._engine, job.record, asyncio.get_running_loop().time
         seconds, interruptions = job.options.timeout, record.interruptions
-        shortage, refused_alone = None, 0
+        shortage = None
         # Later tries count only once admitted, so that a job that waits for memory does not keep writing.
         once_admitted = partial(self._count, job, interruptions + 1)
         due = seconds and now() + record.created_at + seconds - time.time()
@@ -144,14 +145,7 @@ class JobRunner:
                                 await self.store.save(job)
                             return await self._attempt(job, ticket, deadline, once_admitted)
                     except Problem as problem:
-                        # Its own needs are over a quota if that is refused again and again while its key has no other.
-                        is_alone = isinstance(problem, OverQuota) and not problem.quota.used
-                        refused_alone = refused_alone + 1 if is_alone else 0
-                        if (
-                            "Retry-After" not in problem.headers
-                            or refused_alone > 2
-                            or (isinstance(problem, OverQuota) and problem.is_lasting)
-                        ):
+                        if "Retry-After" not in problem.headers:
                             raise
                         shortage = problem
                     await self.store.files.remove(record, "result")
@@ -169,6 +163,7 @@ class JobRunner:
     ) -> Reply:
         record, files = job.record, self.store.files
         job.is_running, ticket.progress = True, 0.0
+        current_claim.set(Claim(self.arena.admission, record.owner))
         try:
             with ExitStack() as held:
                 saved = None

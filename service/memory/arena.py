@@ -14,14 +14,16 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
 from gpu.memory.host import HostMemory
-from gpu.memory.units import HEADROOM, MIB
+from gpu.memory.units import HEADROOM, MIB, round_up
 from service.core.errors import Problem, out_of_memory
 from service.core.tenants import current_tenant
+from service.memory.admission import Admission, Claim, current_claim
+from service.memory.pages import HUGE_PAGE, reserve_pages
 from service.memory.refcount import Held, in_thread, to_its_end
 from service.memory.spans import Span, Spans
 
@@ -35,6 +37,8 @@ _WARM_SECONDS = 60.0
 _LOOK_SECONDS, _SMALL_CHARGE_BYTES, _PLENTY_BYTES = 1.0, 16 * MIB, 1024 * MIB
 # Freed leases up to this size wait on a shelf for the next of their size, which spares small jobs the search.
 _SHELVED_BYTES = 16 * mmap.PAGESIZE
+# So many fresh pages are worth pinning while their data is still on its way.
+_PINNED_AHEAD_BYTES = 32 * MIB
 
 
 def pages(size: int) -> int:
@@ -60,6 +64,7 @@ class Lease(Held):
         self.offset = offset
         self.mapped = mapped  # else it stands for memory that a helper allocates by itself
         self.tenant = current_tenant.get()
+        self.claim = current_claim.get()
 
     @property
     def view(self) -> memoryview:
@@ -79,12 +84,20 @@ class _Nothing(Lease):
         pass
 
 
+class Pins(Protocol):
+    """The worker's hold on the arena's pages."""
+
+    def pin(self, spans: list[Span]) -> None: ...
+
+    async def unpin(self, spans: list[Span]) -> None: ...
+
+
 class Arena:
-    def __init__(self, host: HostMemory, unpin: Callable[[list[Span]], Awaitable[None]], fd: int | None = None) -> None:
+    def __init__(self, host: HostMemory, pins: Pins, fd: int | None = None, wait_seconds: float = 0) -> None:
         """`fd` is a memfd with no data, for a server whose children were started first."""
         self._host = host
-        self._unpin = unpin
-        space = pages(host.total_bytes() * _SPACE_PER_BYTE)
+        self._pins = pins
+        space = round_up(host.total_bytes() * _SPACE_PER_BYTE, HUGE_PAGE)
         self.fd = os.memfd_create("sortyard-arena") if fd is None else fd
         os.ftruncate(self.fd, space)
         self._map = mmap.mmap(self.fd, space)
@@ -101,13 +114,36 @@ class Arena:
         self._spare_since = time.monotonic()
         self._seen_free, self._looked_at = 0, 0.0  # what the host had left, when it was last asked
         self.nothing: Lease = _Nothing(self, 0)
-        self.limit = 0
-        self.used_bytes = 0
+        self.admission = Admission(wait_seconds)
         self.peak_bytes = 0
+
+    @property
+    def limit(self) -> int:
+        return self.admission.limit
+
+    @property
+    def used_bytes(self) -> int:
+        return self.admission.used_bytes
+
+    async def expect(self, size: int, more: int) -> None:
+        """Waits until the request can have `size` bytes and is likely to get `more` after those."""
+        if claim := current_claim.get():
+            self._check_quota(claim, pages(size))
+            await self.admission.expect(claim, least := claim.used + pages(size), least + more)
+
+    def expect_no_more(self) -> None:
+        if (claim := current_claim.get()) and claim.promised:
+            self.admission.promise(claim, 0)
+
+    def outlive_request(self, lease: Lease) -> None:
+        """Nobody waits for such memory."""
+        self.admission.count(lease.claim, -pages(lease.size))
+        self.admission.count(None, pages(lease.size))
+        lease.claim = None
 
     async def lease(self, *sizes: int) -> list[Lease]:
         """All of them or none, at once: half-admitted jobs that wait for the rest could deadlock."""
-        self._admit(sum(map(pages, sizes)))
+        await self._admit(sum(map(pages, sizes)))
         leases: list[Lease] = []
         try:
             for size in sizes:
@@ -127,7 +163,7 @@ class Arena:
 
     async def charge(self, size: int) -> Lease:
         """Counts memory that a helper is about to allocate outside the arena."""
-        self._admit(pages(size))
+        await self._admit(pages(size))
         lease = Lease(self, size)
         self._count(pages(size))
         if self._has_room_for(size):
@@ -143,14 +179,12 @@ class Arena:
     async def grow(self, lease: Lease, size: int) -> None:
         """Extends a lease that has one holder, moving its bytes if a neighbour is in the way."""
         end, more = lease.offset + pages(lease.size), pages(size) - pages(lease.size)
+        await self._admit(more, held=pages(lease.size))
         if lease.size and not self._free.gaps(end, end + more):
-            self._admit(more, held=pages(lease.size))
             self._claim(end, end + more)
             lease.size = size
             await to_its_end(self._back([lease]), lease)
             return
-        if pages(size) > self.limit:
-            raise self._refusal(pages(size), 0)
         [moved] = await self.lease(size)
         with moved:
             target, source = np.asarray(moved.view[: lease.size]), np.asarray(lease.view)
@@ -162,7 +196,7 @@ class Arena:
     def shrink(self, lease: Lease, size: int) -> None:
         start, stop = lease.offset + pages(size), lease.offset + pages(lease.size)
         lease.size = size
-        self.used_bytes -= stop - start
+        self.admission.count(lease.claim, start - stop)
         if lease.tenant:
             lease.tenant.memory.used -= stop - start
         if not lease.mapped or start == stop:
@@ -195,11 +229,26 @@ class Arena:
             self._map.madvise(mmap.MADV_REMOVE)
         os.close(self.fd)
 
-    def _admit(self, size: int, held: int = 0) -> None:
+    async def _admit(self, size: int, held: int = 0) -> None:
+        self._check_quota(claim := current_claim.get(), size)
+        if claim and not self.admission.has_room(claim, claim.used + size):
+            await self._wait_for(claim, size, held)
+            self._check_quota(claim, size)
         if self.used_bytes + size > self.limit:
             raise self._refusal(size, held)
-        if tenant := current_tenant.get():
-            tenant.memory.check(size)
+
+    async def _wait_for(self, claim: Claim, size: int, held: int) -> None:
+        admission, promised, total = self.admission, claim.promised, claim.used + size
+        if not claim.may_wait and admission.could_wait(claim, total):
+            claim.lacked = total
+            raise self._refusal(size, held)
+        await admission.expect(claim, total, promised)
+        admission.promise(claim, promised)
+
+    def _check_quota(self, claim: Claim | None, size: int) -> None:
+        """A size that the whole budget lacks is refused for that."""
+        if (tenant := current_tenant.get()) and size <= self.limit:
+            tenant.memory.check(size, claim.used if claim else 0)
 
     def _refusal(self, size: int, held: int) -> Problem:
         if size + held > self.limit:
@@ -207,7 +256,7 @@ class Arena:
         return out_of_memory("host", size + held, self.limit - self.used_bytes + held, retryable=True)
 
     def _count(self, size: int) -> None:
-        self.used_bytes += size
+        self.admission.count(current_claim.get(), size)
         if tenant := current_tenant.get():
             tenant.memory.used += size
         self.peak_bytes = max(self.peak_bytes, self.used_bytes)
@@ -251,6 +300,8 @@ class Arena:
             for start, stop in cold:
                 await self._in_own_thread(self._reserve_pages, start, stop)
                 self._cold.remove(start, stop)
+                if stop - start >= _PINNED_AHEAD_BYTES:
+                    self._pins.pin([(start, stop)])
 
     def _has_room_for(self, size: int) -> bool:
         """Whether a recent look showed far more free memory than this. Looking again takes a tenth of a small job."""
@@ -282,7 +333,7 @@ class Arena:
             self._warm.remove(*span)
             self._free.remove(*span)
         # A pin that outlived its pages would have the card copy to memory that nobody else sees.
-        await self._unpin(spans)
+        await self._pins.unpin(spans)
         for start, stop in spans:
             await self._in_own_thread(self._return_pages, start, stop)
             self._free.add(start, stop)
@@ -292,7 +343,7 @@ class Arena:
 
     def _reserve_pages(self, start: int, stop: int) -> None:
         try:
-            os.posix_fallocate(self.fd, start, stop - start)
+            reserve_pages(self.fd, self._map, start, stop)
         except OSError as error:
             if error.errno not in (errno.ENOMEM, errno.ENOSPC):
                 raise

@@ -1,8 +1,7 @@
 """The memory budgets, and whether a job fits them."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from gpu.errors import Resource
@@ -52,6 +51,9 @@ class Budgets(NamedTuple):
 
     def spills(self, asked: bool | None) -> bool:
         return self.spill if asked is None else asked
+
+    def is_whole_on_card(self, placement: Placement) -> bool:
+        return self.device.kind == "cuda" and placement.stepwise is None
 
     def fits(self, placement: Placement) -> bool:
         in_memory = placement.device_bytes <= self.device_bytes and placement.host_bytes <= self.host_bytes
@@ -111,16 +113,12 @@ class Budgets(NamedTuple):
             resource, required, available, retryable=True, max_items=left.max_items(demand), spill_fits=spill_fits
         )
 
-    @contextmanager
-    def explaining_shortage(self, demand: Demand, placement: Placement) -> Iterator[None]:
+    def explained(self, refusal: Problem, demand: Demand, placement: Placement) -> Problem:
         """Adds what would fit to the arena's own 507."""
-        try:
-            yield
-        except Problem as refusal:
-            if refusal.code != "out_of_memory":
-                raise
-            required, available = refusal.fields["required_bytes"], refusal.fields["available_bytes"]
-            raise self.shortage(demand, placement, "host", required, available) from None
+        if refusal.code != "out_of_memory" or refusal.fields["resource"] != "host":
+            return refusal
+        required, available = refusal.fields["required_bytes"], refusal.fields["available_bytes"]
+        return self.shortage(demand, placement, "host", required, available)
 
     def _instead_of(self, refused: Placement, demand: Demand, spill: bool | None) -> Placement | None:
         placement = self.place(demand, spill)

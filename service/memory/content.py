@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from gpu.memory.units import MIB
@@ -17,7 +18,17 @@ _READERS = 8
 _BYTES_PER_READER = 16 * MIB
 
 
+@dataclass
+class CacheTag:
+    """Marks a dataset's bytes, which never change, and so may stay on the card."""
+
+    id: str
+    was_cached: bool = False  # at the end of its last job
+
+
 class InMemory(Held):
+    tag: CacheTag | None = None
+
     def __init__(self, lease: Lease, start: int = 0, stop: int | None = None) -> None:
         self.lease = lease.retain()
         self.start = start
@@ -42,6 +53,7 @@ class InMemory(Held):
 class OnDisk(Held):
     """Read with system calls, never mapped: a mapped file that is cut short kills its reader."""
 
+    tag: CacheTag | None = None
     on_free: Callable[[], None] | None = None
 
     def __init__(self, descriptor: int) -> None:

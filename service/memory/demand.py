@@ -18,6 +18,7 @@ class Demand(NamedTuple):
     host_bytes: int  # if it runs whole
     resized: Callable[[int], "Demand"]  # to about this many items
     streams: bool = False  # it runs in pieces even without `spill`
+    only_reads: bool = False  # the worker copies on the host, and from a file only what is wanted
     in_files: bool = False  # some of its columns are in files already, so it must go through disk
 
     # The parts of `host_bytes` that could be on disk instead.

@@ -3,16 +3,18 @@
 import os
 import threading
 from contextlib import suppress
+from mmap import mmap
 
 from gpu.memory.host import HostMemory
-from gpu.memory.units import MIB
+from gpu.memory.units import MIB, round_up
+from service.memory.pages import HUGE_PAGE, reserve_pages
 
 _STEP = 128 * MIB  # large, since each step waits for the GIL
 _SHARE_OF_FREE = 4
 
 
 class HeadStart:
-    """Reserves pages from the arena's start, which takes a fifth of a second a GiB and cannot be shared out."""
+    """Reserves pages from the arena's start."""
 
     def __init__(self, wanted_bytes: int) -> None:
         self.fd = os.memfd_create("sortyard-arena")
@@ -30,6 +32,8 @@ class HeadStart:
     def _reserve(self, wanted_bytes: int) -> None:
         most = min(wanted_bytes, HostMemory().free_bytes() // _SHARE_OF_FREE)
         with suppress(OSError):  # the job will report a shortage
-            while not self._stopping and self._reserved_bytes + _STEP <= most:
-                os.posix_fallocate(self.fd, self._reserved_bytes, _STEP)
-                self._reserved_bytes += _STEP
+            os.ftruncate(self.fd, size := round_up(most + 1, HUGE_PAGE))
+            with mmap(self.fd, size) as arena:
+                while not self._stopping and self._reserved_bytes + _STEP <= most:
+                    reserve_pages(self.fd, arena, self._reserved_bytes, self._reserved_bytes + _STEP)
+                    self._reserved_bytes += _STEP

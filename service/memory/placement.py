@@ -26,6 +26,7 @@ class Placement(NamedTuple):
     disk_bytes: int = 0
     data_on_disk: bool = False
     answer_on_disk: bool = False
+    only_reads: bool = False
 
     @property
     def scratch_on_disk(self) -> bool:
@@ -33,6 +34,8 @@ class Placement(NamedTuple):
 
     @property
     def algorithm(self) -> str:
+        if self.only_reads:
+            return "read"
         return "pieces" if self.stepwise and self.stepwise.has_pieces else algorithm(self.program)
 
 
@@ -43,6 +46,10 @@ class Placer(NamedTuple):
 
     def candidates(self, demand: Demand, spill: bool) -> Iterator[Placement]:
         spill = spill and not demand.program.is_empty
+        if demand.only_reads:
+            for way in (demand._replace(answer_can_be_a_file=False), demand)[: 1 + spill]:
+                yield self._through_disk(way)._replace(only_reads=True)
+            return
         if not demand.in_files:
             yield from self._without_disk(demand, spill)
         if demand.in_files or spill:

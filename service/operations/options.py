@@ -90,6 +90,12 @@ class PartOptions(Query):
     offset: int = Field(0, ge=0, description="Where in the dataset the body belongs.")
 
 
+class RowsOptions(Query):
+    slice: Slice | None = Field(None, description="START:STOP:STEP of the rows, or of an array's first axis.")
+    columns: Names = Field((), description="A table's columns to return. May be repeated.")
+    format: FormatName | None = Field(None, description="The answer's format. By default Accept, else the dataset's.")
+
+
 class WaitOptions(Query):
     wait: float = Field(0, ge=0, le=3600, description="Seconds to wait for the job to finish.")
 
@@ -197,19 +203,19 @@ class JobOptions(_Layout):
         return "raw" if self.answers_verdict else self.format
 
     def check_for_table(self) -> None:
-        for name in self._given(_FOR_ARRAYS):
+        for name in self.given(_FOR_ARRAYS):
             raise Problem("invalid_option", f"{name} is for arrays, and the data is a table. Leave it out.")
         if self.axis not in (-1, 0):
             raise Problem("invalid_option", "axis is for arrays, and the data is a table. Leave it out.")
 
     def check_for_array(self, has_records: bool, answers_csv: bool) -> None:
-        for name in self._given((*self.for_tables * (not has_records), *FOR_TABLES)):
+        for name in self.given((*self.for_tables * (not has_records), *FOR_TABLES)):
             if not (answers_csv and name == "escape_formulas"):
                 about = "CSV" if name in TEXT_OPTIONS else "tables"
                 detail = f"{name} is for {about}, and has no meaning for this data. Leave it out."
                 raise Problem("invalid_option", detail)
 
-    def _given(self, names: tuple[str, ...]) -> list[str]:
+    def given(self, names: tuple[str, ...]) -> list[str]:
         """A default that is spelled out, as the OpenAPI page does, asks for nothing."""
         fields = type(self).model_fields
         return [name for name in names if name in fields and getattr(self, name) != fields[name].default]
@@ -248,7 +254,7 @@ class JobOptions(_Layout):
                 raise Problem("invalid_option", detail)
         if self.cluster:
             self._check_for_cluster()
-        for name in self._given(self.not_taken):
+        for name in self.given(self.not_taken):
             raise Problem("invalid_option", f"{name} has no meaning for this operation. Leave it out.")
         return self
 
@@ -271,7 +277,7 @@ class JobOptions(_Layout):
         return asked
 
     def _check_for_cluster(self) -> None:
-        given = dict.fromkeys(self._given(_NOT_ON_THE_CLUSTER), True)
+        given = dict.fromkeys(self.given(_NOT_ON_THE_CLUSTER), True)
         for what, is_asked in (given | self._beyond_the_cluster()).items():
             if is_asked:
                 raise Problem("invalid_option", f"The cluster does not support {what}. Leave it out, or use one node.")

@@ -1,7 +1,8 @@
 """Every operation. Routes, plans, OpenAPI and stored jobs loop over this table."""
 
-from typing import Any, NoReturn
+from typing import Any
 
+from service.operations import read_array
 from service.operations.operation import Operation
 from service.operations.options import JobOptions
 from service.operations.quantile.operation import QUANTILE
@@ -13,13 +14,8 @@ from service.operations.unique.operation import UNIQUE
 
 OPERATIONS: list[Operation[Any]] = [SORT, SCAN, RANK, UNIQUE, QUANTILE, SEARCH]
 
-
-def _no_arrays(*_: object) -> NoReturn:
-    raise AssertionError("only tables are converted")
-
-
-# What the options that all operations share ask for by themselves. It has no route.
-_CONVERT = Operation("convert", "", JobOptions, _no_arrays, "service.operations.convert", "")
+# What the options that all operations share ask for by themselves. It has no route of that name.
+_READ = Operation("read", "", JobOptions, read_array.plan_array, "service.operations.convert", "read")
 
 
 def operation_named(name: str) -> Operation[Any]:
@@ -27,4 +23,4 @@ def operation_named(name: str) -> Operation[Any]:
 
 
 def operation_of(options: JobOptions) -> Operation[Any]:
-    return next(operation for operation in (*OPERATIONS, _CONVERT) if operation.options is type(options))
+    return next(operation for operation in (*OPERATIONS, _READ) if operation.options is type(options))

@@ -54,6 +54,8 @@ _MIGRATIONS = [
     """,
 ]
 FORMAT_VERSION = len(_MIGRATIONS)
+# Nothing depends on this table, so it is no part of the format, and an older release passes over it.
+_FACTS = "CREATE TABLE IF NOT EXISTS dataset_facts (id TEXT PRIMARY KEY, facts TEXT NOT NULL)"
 
 
 @dataclass
@@ -129,6 +131,8 @@ class Catalogue:
                 self._database.executescript(f"BEGIN; {script} PRAGMA user_version = {done}; COMMIT;")
             self.records_at_start = [Record(*row) for row in self._rows(Record)]
             self.jobs_at_start = [JobRecord(*row) for row in self._rows(JobRecord)]
+            self._has_facts = any(self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'dataset_facts'"))
+            self.facts_at_start = dict(self._database.execute("SELECT * FROM dataset_facts") if self._has_facts else ())
         except sqlite3.Error as error:
             raise StartupError(f"cannot open {path}: {error}") from None
 
@@ -139,9 +143,17 @@ class Catalogue:
                 f"REPLACE INTO {_TABLES[kind]} ({_columns(kind)}) VALUES ({', '.join('?' * len(row))})", row
             )
 
+    def save_facts(self, id: str, facts: str) -> None:
+        with self._transaction():
+            self._database.execute(_FACTS)
+            self._has_facts = True
+            self._database.execute("REPLACE INTO dataset_facts SELECT id, ? FROM datasets WHERE id = ?", (facts, id))
+
     def remove(self, kind: type[Record | JobRecord], id: str) -> None:
         with self._transaction():
             self._database.execute(f"DELETE FROM {_TABLES[kind]} WHERE id = ?", (id,))
+            if kind is Record and self._has_facts:
+                self._database.execute("DELETE FROM dataset_facts WHERE id = ?", (id,))
 
     def _rows(self, kind: type[Record | JobRecord]) -> sqlite3.Cursor:
         return self._database.execute(f"SELECT {_columns(kind)} FROM {_TABLES[kind]} ORDER BY created_at")

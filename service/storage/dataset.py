@@ -11,9 +11,10 @@ from pydantic import BaseModel
 
 from service.formats.registry import MEDIA_TYPES, FormatName
 from service.formats.schema import parse_dtype, type_name
-from service.memory.content import InMemory, OnDisk
+from service.memory.content import CacheTag, InMemory, OnDisk
 from service.memory.spans import Spans
 from service.storage.catalogue import Record
+from service.storage.facts import Facts, SortedBy
 from service.storage.sources import RawLayout, Upload
 
 # How long an upload that nobody adds to is kept, and a dataset in memory that has no ttl.
@@ -30,6 +31,8 @@ class Description(BaseModel):
     dtype: str | None
     shape: list[int] | None
     value_dtype: str | None
+    columns: list[str] | None
+    sorted_by: list[SortedBy] | None
     created_at: datetime
     expires_at: datetime | None
     sha256: str | None
@@ -55,6 +58,8 @@ class PartUpload:
 class Dataset:
     def __init__(self, record: Record, durable: bool, ttl: float | None) -> None:
         self.record = record
+        self.facts = Facts()
+        self.tag = CacheTag(record.id)
         self.durable = durable
         self.ttl = ttl if ttl or durable else FORGOTTEN_SECONDS
         self.ready = False
@@ -87,7 +92,8 @@ class Dataset:
         self.record.expires_at = time.time() + min(self.ttl or FORGOTTEN_SECONDS, FORGOTTEN_SECONDS)
 
     def describe(self) -> Description:
-        record, shape = self.record, self.raw_layout.shape
+        record, facts = self.record, self.facts
+        shape = self.raw_layout.shape or facts.shape
         return Description(
             id=record.id,
             state="ready" if self.ready else "uploading",
@@ -95,9 +101,11 @@ class Dataset:
             received_bytes=record.bytes if self.ready else self.received.size,
             durable=self.durable,
             format=record.format,
-            dtype=record.dtype,
+            dtype=record.dtype or facts.dtype,
             shape=None if shape is None else list(shape),
             value_dtype=record.value_dtype,
+            columns=None if facts.columns is None else list(facts.columns),
+            sorted_by=None if facts.sorted_by is None else list(facts.sorted_by),
             created_at=datetime.fromtimestamp(record.created_at, UTC),
             expires_at=None if record.expires_at is None else datetime.fromtimestamp(record.expires_at, UTC),
             sha256=record.sha256,

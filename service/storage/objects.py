@@ -12,7 +12,7 @@ from service.memory.spans import Span
 from service.storage.listing import Entry, Listing
 from service.storage.object_roots import key_of
 from service.workers import helper_protocol as m
-from service.workers.helper_pool import HelperPool, place_of, retry_if_killed
+from service.workers.helper_pool import HelperPool, place_of, with_retries
 
 _MOST_BYTES = 10_000 * m.UPLOAD_PART_BYTES
 _PARTS_AT_ONCE = 8
@@ -80,7 +80,7 @@ class ObjectStore:
         self, job: m.StoreJob, data: Content | None = None, once_sent: Callable[[], Awaitable[None]] | None = None
     ) -> Any:
         async def attempt() -> Any:
-            async with self._helpers.borrow(*filter(None, [data])) as helper:
+            async with self._helpers.borrow(data.size if data else 0, *filter(None, [data])) as helper:
                 try:
                     reply = await helper.exchange(job, place_of(data)[1] if data else [])
                     if isinstance(reply, m.Sent):
@@ -93,4 +93,4 @@ class ObjectStore:
             assert isinstance(reply, m.StoreReply)
             return pickle.loads(reply.pickled)
 
-        return await retry_if_killed(attempt)
+        return await with_retries(attempt)

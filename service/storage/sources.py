@@ -9,9 +9,11 @@ from service.core.errors import Problem
 from service.formats import media
 from service.formats.compression import Compression
 from service.formats.joining.parts import Parts
+from service.formats.registry import MEDIA_TYPES
 from service.formats.schema import Column, Schema, array_schema
 from service.memory.arena import Arena, Lease
 from service.memory.content import Content, InMemory, OnDisk
+from service.memory.segments import SegmentPart
 
 SPOOLED_BYTES = 16 * MIB  # at a time
 
@@ -114,6 +116,36 @@ class ContentSource:
         with lease:
             await self.read_into(lease, 0, lease.size)
             return InMemory(lease)
+
+
+class SegmentSource:
+    """Raw bytes in a caller's shared memory as a `Source`."""
+
+    media_type = MEDIA_TYPES["raw"]
+    charset: str | None = None
+    compression: Compression | None = None
+    waits_for_continue = False
+
+    def __init__(self, part: SegmentPart) -> None:
+        self._part = part
+        self._position = 0
+        self.size: int | None = part.size
+
+    async def peek(self, size: int) -> bytes:
+        """Only their number counts, since raw bytes are never sniffed and may not be there yet."""
+        return bytes(min(size, self._part.size - self._position))
+
+    def skip(self, size: int) -> None:
+        self._position += size
+
+    async def read_into(self, lease: Lease, start: int, stop: int) -> int:
+        stop = min(stop, start + self._part.size - self._position)
+        await self._part.read(self._position, lease.view[start:stop], lease)
+        self._position += stop - start
+        return stop
+
+    async def read_rest(self, arena: Arena, most: int | None = None) -> InMemory:
+        raise AssertionError("raw bytes of a known size are read into their job's own room")
 
 
 async def check_empty(body: Source, option: str) -> None:

@@ -2,9 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+
+from pydantic import ValidationError
 
 from service.core.errors import Problem, quote
 from service.core.tenants import Tenants
@@ -14,6 +16,7 @@ from service.memory.refcount import in_thread, opened_in_thread, to_its_end
 from service.storage.catalogue import Record
 from service.storage.dataset import Dataset
 from service.storage.disk import DiskBudget, reserve
+from service.storage.facts import Facts
 from service.storage.state import StateFolder
 
 # Each durable upload holds a file open until it is complete.
@@ -25,7 +28,15 @@ def _not_found(id: str) -> Problem:
 
 
 class DatasetStore:
-    def __init__(self, folder: StateFolder | None, disk: DiskBudget, tenants: Tenants, unreadable: bool) -> None:
+    def __init__(
+        self,
+        folder: StateFolder | None,
+        disk: DiskBudget,
+        tenants: Tenants,
+        unreadable: bool,
+        on_deleted: Callable[[str], None],
+    ) -> None:
+        self._on_deleted = on_deleted
         self._folder = folder
         self._unreadable = unreadable  # there is a state folder, and what it holds is not known
         self._disk = disk
@@ -35,6 +46,8 @@ class DatasetStore:
         for record in folder.catalogue.records_at_start if folder else []:
             dataset = self._datasets[record.id] = Dataset(record, durable=True, ttl=None)
             dataset.ready = True
+            with suppress(KeyError, ValidationError):
+                dataset.facts = Facts.model_validate_json(self._state.catalogue.facts_at_start[record.id])
             self._hold_on_disk(dataset, record.bytes)
 
     @property
@@ -91,13 +104,15 @@ class DatasetStore:
         [lease] = await arena.lease(max(size, 1))  # even an empty one counts, so their number is bounded
         with lease:
             dataset.memory = InMemory(lease, 0, size)
+        arena.outlive_request(lease)
 
     async def keep(self, record: Record, data: Content, durable: bool, ttl: float | None, arena: Arena) -> Dataset:
         async with self.creating(record, durable, ttl) as dataset:
             if dataset.upload or not data.size:
                 await self.make_room(dataset, data.size, arena)
             elif isinstance(data, InMemory):
-                dataset.memory = data.retain()
+                dataset.memory = InMemory(data.lease, data.start, data.start + data.size)
+                arena.outlive_request(data.lease)
             else:
                 await self.make_room(dataset, data.size, arena)
                 assert dataset.memory is not None
@@ -122,15 +137,24 @@ class DatasetStore:
         if not dataset.ready:
             detail = f"The dataset has {dataset.received.size:,} of its {record.bytes:,} bytes. Send the other parts."
             raise Problem("conflict", detail)
-        if dataset.memory:
-            return dataset.memory.retain()
+        content = dataset.memory.retain() if dataset.memory else await self._open(dataset)
+        content.tag = dataset.tag
+        return content
+
+    async def _open(self, dataset: Dataset) -> OnDisk:
         try:
             async with dataset.opening:
-                return await opened_in_thread(partial(self._state.open, record))
+                return await opened_in_thread(partial(self._state.open, dataset.record))
         except Problem:
             if dataset.deleted:
-                raise _not_found(record.id) from None
+                raise _not_found(dataset.record.id) from None
             raise
+
+    async def note(self, dataset: Dataset, facts: Facts) -> None:
+        dataset.facts = facts
+        if dataset.durable and self._state.is_writable:
+            with suppress(Problem):  # then they are not known after a restart
+                await asyncio.to_thread(self._state.catalogue.save_facts, dataset.record.id, facts.model_dump_json())
 
     async def delete(self, dataset: Dataset) -> None:
         if dataset.durable and dataset.ready:
@@ -170,6 +194,7 @@ class DatasetStore:
 
     async def _discard(self, dataset: Dataset) -> None:
         dataset.deleted = True
+        self._on_deleted(dataset.record.id)
         if dataset.memory:
             dataset.memory.release()
             dataset.memory = None

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from heapq import heapify, heappop, heappush
 from itertools import count
@@ -44,6 +44,14 @@ class FairLine(Generic[T]):
             self._waiting[owner] = items
         return item
 
+    def pop_first(self, is_wanted: Callable[[T], bool]) -> T | None:
+        """The first in line that is wanted."""
+        for owner in sorted(self._waiting, key=self._served.__getitem__):
+            if wanted := min((entry for entry in self._waiting[owner] if is_wanted(entry[2])), default=None):
+                self.remove(wanted[2], owner)
+                return wanted[2]
+        return None
+
     def remove(self, item: T, owner: str) -> bool:
         items = self._waiting.get(owner, [])
         rest = [entry for entry in items if entry[2] is not item]
@@ -66,6 +74,9 @@ class FairSemaphore:
         self._most = most
         self._line = FairLine[tuple[str, asyncio.Future[None]]]()
         self._held = Counter[str]()
+
+    def is_full(self, owner: str) -> bool:
+        return self._held[owner] >= self._most or self._held.total() > self._most
 
     @asynccontextmanager
     async def take(self, owner: str, priority: Priority, since: float | None = None) -> AsyncIterator[None]:

@@ -10,6 +10,7 @@ from gpu.cores import usable_cores
 from gpu.memory.units import MIB
 from service.core.errors import Problem, out_of_memory
 from service.core.tenants import current_tenant
+from service.memory.admission import current_claim, without_waiting
 from service.memory.arena import Arena
 from service.memory.content import Content, InMemory
 from service.memory.refcount import Held, hold_until
@@ -23,19 +24,33 @@ T = TypeVar("T")
 
 # Libraries keep some of what they free, so a helper that has grown this much is not kept.
 _RETIRE_AFTER_BYTES = 128 * MIB
+_MOST_SHORTAGES = 16
+# Work on so little has helpers of its own to go to, when the others are busy.
+_SMALL_INPUT_BYTES = MIB
 
 
 class HelperDied(Problem):
     """Neither of its input nor for lack of memory."""
 
 
-async def retry_if_killed(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Each `attempt` borrows its own helper."""
-    try:
-        return await attempt()
-    except HelperDied:
-        log.warning("a helper died; its work gets one more try")
-    return await attempt()
+async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Each `attempt` borrows its own helper. One that lacks memory waits without it, and starts again."""
+    claim, has_died, shortages = current_claim.get(), False, 0
+    while True:
+        try:
+            return await attempt()
+        except HelperDied:
+            if has_died:
+                raise
+            has_died = True
+            log.warning("a helper died; its work gets one more try")
+        except Problem as problem:
+            shortages += 1
+            if not (claim and claim.lacked and problem.fields.get("retryable") and shortages <= _MOST_SHORTAGES):
+                raise
+            lacked, claim.lacked = claim.lacked, 0
+            if not await claim.admission.expect(claim, lacked, 2 * lacked):
+                raise
 
 
 def place_of(data: Content) -> tuple[m.Place, list[int]]:
@@ -106,12 +121,14 @@ class HelperPool:
         self._arena = arena
         self._idle: list[Helper] = []
         self._turns = FairSemaphore(min(4, usable_cores()))
+        self._small_turns = FairSemaphore(2)
 
     @asynccontextmanager
-    async def borrow(self, *leases: Held, priority: Priority = "normal") -> AsyncIterator[Helper]:
+    async def borrow(self, input_bytes: int, *leases: Held, priority: Priority = "normal") -> AsyncIterator[Helper]:
         """The `leases` stay held for as long as the helper could touch them."""
-        tenant = current_tenant.get()
-        async with self._turns.take(tenant.name if tenant else "", priority):
+        owner = tenant.name if (tenant := current_tenant.get()) else ""
+        turns = self._small_turns if input_bytes <= _SMALL_INPUT_BYTES and self._turns.is_full(owner) else self._turns
+        async with turns.take(owner, priority):
             self._idle = [idle for idle in self._idle if idle.alive]
             if self._idle:
                 borrowed = self._idle.pop()
@@ -120,7 +137,8 @@ class HelperPool:
                 await borrowed.start()
             borrowed.held = [lease.retain() for lease in leases]
             try:
-                yield borrowed
+                with without_waiting():
+                    yield borrowed
             finally:
                 await self._hand_back(borrowed)
 

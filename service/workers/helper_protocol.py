@@ -18,7 +18,7 @@ from service.formats.joining.parts import Parts
 from service.formats.registry import FormatName
 from service.formats.schema import ArrayOptions, Schema
 
-Goal = Literal["survey", "plan", "answer", "join"]
+Goal = Literal["survey", "outline", "plan", "answer", "join"]
 
 UPLOAD_PART_BYTES = 10 << 20  # as pyarrow cuts an upload. It copies the parts that are under way
 
@@ -123,6 +123,11 @@ class Estimate(_Message):
     rows: int
     best: Way  # in these budgets
     lean: Way  # where they are tight
+
+
+class Outline(_Message):
+    names: list[str]
+    rows: int | None  # if they are known without being counted
 
 
 class Surveyed(_Message):
@@ -268,7 +273,7 @@ class StoreReply(_Message):
 StoreJob = FindObjects | ListParts | CopyObjects | DeleteObjects | Download | Upload
 Transfer = Expand | Compress | StoreJob
 TransferOutcome = Made | StoreReply
-TableOutcome = Surveyed | Estimate | Answered  # by goal
+TableOutcome = Surveyed | Outline | Estimate | Answered  # by goal
 
 
 class Idle(_Message):

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 from gpu import messages as m
 from gpu.channel import SPIN_SECONDS
@@ -19,6 +20,7 @@ from service.workers.process import Child
 # between them. Otherwise the next is chosen as late as can be.
 _SHORT_JOB_SECONDS = 0.005
 _SENT_AHEAD = 4
+_PASSING_AT_ONCE = 2
 # One turn of a busy event loop outlasts four small jobs. Many of them delay a newcomer little, so each counts for less.
 _SMALL_BYTES, _SMALL_WEIGHT = 64 << 10, 1 / 8
 # The worker's share of a job's progress, which is never shown as complete before the job is.
@@ -50,6 +52,13 @@ class QueueTicket(Held):
         self.progress = max(self.progress, _COMPUTED * share_of_task)
 
 
+class Load(NamedTuple):
+    """What a job asks of the worker, or the most that one may ask if it is to pass a long job."""
+
+    work_bytes: int
+    device_bytes: int
+
+
 @dataclass(slots=True, eq=False)
 class _Entry:
     ticket: QueueTicket
@@ -58,7 +67,13 @@ class _Entry:
     leases: tuple[Held, ...]
     answer: asyncio.Future[m.Finished]
     weight: float
+    load: Load | None  # None if it cannot pass another
+    gives_way_to: Load | None
     crashed_once: bool = False
+
+    def may_pass(self, most: Load) -> bool:
+        load = self.load
+        return load is not None and load.work_bytes <= most.work_bytes and load.device_bytes <= most.device_bytes
 
     def close(self, outcome: m.Finished | Problem | None) -> None:
         for lease in self.leases:
@@ -81,6 +96,7 @@ class JobQueue:
         self._sent: deque[_Entry] = deque()  # the first one is running
         self._since = 0.0  # when it began to
         self._last_was_short = False
+        self._long: _Entry | None = None  # among those sent. All that are sent after it may pass it
         self._worker: Child | None = None
         self._refusal: str | None = None
 
@@ -88,7 +104,15 @@ class JobQueue:
     def busy(self) -> bool:
         return bool(self._sent)
 
-    async def run(self, ticket: QueueTicket, job: m.WorkerJob, files: Sequence[int], *leases: Held) -> m.Finished:
+    async def run(
+        self,
+        ticket: QueueTicket,
+        job: m.WorkerJob,
+        files: Sequence[int],
+        *leases: Held,
+        load: Load | None = None,
+        gives_way_to: Load | None = None,
+    ) -> m.Finished:
         """If the caller is cancelled, `leases` stay held until the worker has let go of the job."""
         if self._refusal:
             raise Problem("not_ready", self._refusal)
@@ -96,7 +120,7 @@ class JobQueue:
         held = tuple(lease.retain() for lease in leases)
         is_small = not files and job.program.moved_bytes <= _SMALL_BYTES
         answer = asyncio.get_running_loop().create_future()
-        entry = _Entry(ticket, job, files, held, answer, _SMALL_WEIGHT if is_small else 1)
+        entry = _Entry(ticket, job, files, held, answer, _SMALL_WEIGHT if is_small else 1, load, gives_way_to)
         self._waiting.add(entry, ticket.tenant.name, ticket.priority)
         self._dispatch()
         try:
@@ -119,26 +143,40 @@ class JobQueue:
         self._worker, self._refusal = worker, None
         self._dispatch()
 
+    def is_running(self, id: int) -> bool:
+        """Not one that is only passing."""
+        return bool(self._sent) and self._sent[0].job.id == id
+
     def advance(self, id: int, share: float) -> None:
-        if self._sent and self._sent[0].job.id == id:
+        if self.is_running(id):
             self._sent[0].ticket.advance(share)
 
     def finish(self, outcome: m.Finished) -> None:
-        entry = self._sent.popleft()
-        self._charge(entry)
+        entry = next(entry for entry in self._sent if entry.job.id == outcome.id)
+        if entry is self._sent[0]:
+            self._charge(entry)
+        else:
+            self._waiting.charge(entry.ticket.tenant.name, seconds := sum(outcome.seconds.values()))
+            self._since += seconds
+        self._sent.remove(entry)
+        self._long = None if entry is self._long else self._long
         entry.ticket.advance(outcome.failure is None)
         entry.close(outcome)
         self._dispatch()
 
     def detach(self, failure: Problem) -> None:
         """The worker is dead. Its job gets one more try, and then `failure`; the others go on."""
-        self._worker = None
+        self._worker, long, self._long = None, self._long, None
         if self._sent:
             self._charge(self._sent[0])
         if self._sent and self._sent[0].crashed_once:
             self._sent.popleft().close(failure)
         elif self._sent:
             self._sent[0].crashed_once = True
+        if long in self._sent:  # one that was passing it may be the cause, so those run first, and then it runs alone
+            assert long is not None
+            self._sent.remove(long)
+            self._sent.append(long)
         while self._sent:
             if (entry := self._sent.pop()).answer.done():
                 entry.close(None)
@@ -165,9 +203,19 @@ class JobQueue:
     def _dispatch(self) -> None:
         if not self._sent:
             self._since = time.perf_counter()
-        while self._worker and self._has_room() and (entry := self._next()):
+        while self._worker and (entry := self._next_to_send()):
+            entry.job.passes = self._long.job.id if self._long else 0
+            if entry.gives_way_to and not (self._long or entry.crashed_once):
+                self._long = entry
             self._sent.append(entry)
             self._worker.send(entry.job, entry.files)
+
+    def _next_to_send(self) -> _Entry | None:
+        if self._long is None or (most := self._long.gives_way_to) is None:
+            return self._next() if self._has_room() else None
+        if sum(entry.weight for entry in self._sent if entry.job.passes == self._long.job.id) >= _PASSING_AT_ONCE:
+            return None
+        return self._waiting.pop_first(lambda entry: entry.may_pass(most))
 
     def _has_room(self) -> bool:
         if not self._sent:

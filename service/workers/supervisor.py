@@ -50,6 +50,7 @@ class Supervisor:
         self.restarts_by_cause: dict[Death, int] = dict.fromkeys(get_args(Death), 0)
         self.used_bytes = 0
         self.peak_bytes = 0
+        self.cached_bytes = 0
 
     @property
     def restarts(self) -> int:
@@ -93,13 +94,27 @@ class Supervisor:
         """Returns once the first worker has been told to start, or could not be."""
         await self._spawned.wait()
 
+    def pin(self, spans: list[Span]) -> None:
+        """The worker does so while it has nothing else to do."""
+        if worker := self._card_worker:
+            worker.send(m.Pin(spans))
+
     async def unpin(self, spans: list[Span]) -> None:
         """Returns once no worker has those arena pages pinned."""
-        if self._worker and self._ready_since is not None and self._device and self._device.kind == "cuda":
+        if worker := self._card_worker:
             number = next(self._unpin_ids)
             done = self._unpins[number] = asyncio.get_running_loop().create_future()
-            self._worker.send(m.Unpin(number, spans))
+            worker.send(m.Unpin(number, spans))
             await asyncio.shield(done)
+
+    def forget(self, id: str) -> None:
+        """A dataset or a segment is gone."""
+        if worker := self._card_worker:
+            worker.send(m.Forget(id))
+
+    @property
+    def _card_worker(self) -> Child | None:
+        return self._worker if self._ready_since is not None and self._device and self._device.kind == "cuda" else None
 
     async def _live_one_life(self, arena_fd: int) -> Death:
         settings = self._settings
@@ -124,7 +139,7 @@ class Supervisor:
             self._job_deaths += 1
         else:
             self._failures += 1
-        self._worker, self._ready_since, self.used_bytes = None, None, 0
+        self._worker, self._ready_since, self.used_bytes, self.cached_bytes = None, None, 0, 0
         while self._unpins:
             self._unpins.popitem()[1].set_result(None)
         if worker.killed_for_memory:
@@ -158,12 +173,13 @@ class Supervisor:
     def _receive(self, message: m.FromWorker) -> None:
         self._silent_seconds = 0.0
         if isinstance(message, m.Finished):
-            self._failures = self._job_deaths = self.used_bytes = 0
-            self.peak_bytes = max(self.peak_bytes, message.peak_bytes)
+            self._failures = self._job_deaths = 0
+            self.peak_bytes, self.cached_bytes = max(self.peak_bytes, message.peak_bytes), message.cached_bytes
+            self.used_bytes = 0 if self._queue.is_running(message.id) else self.used_bytes
             self._queue.finish(message)
         elif isinstance(message, m.Heartbeat):
             self.used_bytes = message.used_bytes if self._queue.busy else 0
-            self.peak_bytes = max(self.peak_bytes, message.used_bytes)
+            self.peak_bytes, self.cached_bytes = max(self.peak_bytes, message.used_bytes), message.cached_bytes
             self._queue.advance(message.job, message.progress)
         elif isinstance(message, m.Unpinned):
             self._unpins.pop(message.id).set_result(None)

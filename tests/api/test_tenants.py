@@ -126,7 +126,7 @@ def test_one_keys_tables_and_jobs_leave_a_turn_for_another(start):
         wait_for(lambda: server.used()[2] == 8 and server.used()[0])
         other = server.post("sort", "k\n2\n1\n", ASYNC | TWO, store=True, durable=False).json()["id"]
         wait_for(lambda: server.http.get(f"/v1/jobs/{other}", headers=TWO).json()["state"] == "running")
-        # The server, the worker, the helpers of one key, and one more.
-        wait_for(lambda: len(server.family()) == min(4, usable_cores()) + 3)
+        # The server, the worker, the helpers of one key with its two for small tables, and one more.
+        wait_for(lambda: len(server.family()) == min(4, usable_cores()) + 5)
         server.disarm("busy")
     assert all(answer.result().status_code == 201 for answer in own)

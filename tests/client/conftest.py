@@ -10,15 +10,17 @@ class Awaited:
     """An AsyncClient behind Client's interface, so that one suite tests both."""
 
     def __init__(self, *args, **kwargs):
-        self._runner = asyncio.Runner()
+        self._runner, self._is_closed = asyncio.Runner(), False
         self._client = sortyard.AsyncClient(*args, **kwargs)
 
     def __getattr__(self, name):
         return lambda *args, **kwargs: self._runner.run(getattr(self._client, name)(*args, **kwargs))
 
     def close(self):
-        self.aclose()
-        self._runner.close()
+        if not self._is_closed:
+            self.aclose()
+            self._runner.close()
+        self._is_closed = True
 
 
 @pytest.fixture(params=[sortyard.Client, Awaited])

@@ -5,6 +5,7 @@ import mmap
 import os
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -99,8 +100,11 @@ def test_the_arena_checks_what_is_really_free_and_returns_idle_pages(tmp_path, m
         await arena.release_spare()
         assert (os.fstat(arena.fd).st_blocks, unpinned) == (0, [(0, 8 * MIB)])
 
-    arena = Arena(machine(tmp_path, {"proc/meminfo": "MemTotal: 1000000 kB\nMemAvailable: 40960 kB\n"}), unpin)
-    arena.limit = 100 * MIB
+    arena = Arena(
+        machine(tmp_path, {"proc/meminfo": "MemTotal: 1000000 kB\nMemAvailable: 40960 kB\n"}),
+        SimpleNamespace(unpin=unpin, pin=id),
+    )
+    arena.admission.limit = 100 * MIB
     asyncio.run(scenario())
     arena.close()
 

@@ -197,7 +197,7 @@ def test_progress_cancellation_and_deadlines(start, backend):
     late = submit(server, "sort", X, timeout=0.3)
     assert 0 < wait_for(lambda: describe(server, running, wait=0.1)["progress"]) < 1
     problem(result(server, late), 504, "timeout")
-    problem(server.post("sort", X[:9], timeout=0.1), 504, "timeout")
+    problem(server.post("scan", None, timeout=0.1, **long), 504, "timeout")
     for id in (queued, waiting, running):
         assert server.http.delete(f"/v1/jobs/{id}").status_code == 204
         assert describe(server, id)["state"] == "cancelled"

@@ -27,7 +27,7 @@ class Rigged:
     def __init__(self, real):
         self._real = real
         self._broken = False
-        self.device, self.memory, self.unpin = real.device, real.memory, real.unpin
+        self.device, self.memory, self.pin, self.unpin = real.device, real.memory, real.pin, real.unpin
         self.enter_thread, self.slot_memory = real.enter_thread, real.slot_memory
         self._free_bytes = self.memory.free_bytes
         self.memory.free_bytes = self._squeezed_free_bytes

@@ -74,7 +74,8 @@ def private_server(errand: Errand, keeps_state: bool, needs_cluster: bool) -> It
     with TemporaryDirectory(prefix="sortyard-") as folder:
         log = Path(folder, "log")
         env = os.environ | {"SORTYARD_API_KEYS": f"anonymous:{secret}", "SORTYARD_API_KEYS_FILE": ""}
-        env |= {"SORTYARD_DRAIN_TIMEOUT": "0"} | ({} if keeps_state else {"SORTYARD_STATE_DIR": folder})
+        env |= {"SORTYARD_DRAIN_TIMEOUT": "0", "SORTYARD_SOCKET": ""}
+        env |= {} if keeps_state else {"SORTYARD_STATE_DIR": folder}
         env |= {f"SORTYARD_TLS_{name}_FILE": "" for name in ("CERT", "KEY", "CLIENT_CA")}
         env |= {} if needs_cluster else {"SORTYARD_CLUSTER": ""}
         env |= {"SORTYARD_DATA_ROOT": "/"} if errand.sees_all_files else {}

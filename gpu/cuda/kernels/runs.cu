@@ -2,6 +2,8 @@
 // or give each run's item and length, or each item's rank.
 #include "rows.cuh"
 
+constexpr int BATCH = 4;  // words of marks that a warp works on at once, to have more loads in flight
+
 struct ChangeArgs {
   const void* items;
   u64 count, word_bytes, words_per_item;
@@ -21,7 +23,6 @@ template <class Word> INLINE Word canonical(Word word, const ChangeArgs& args) {
 }
 
 KERNEL mark_changes(const ChangeArgs args) {
-  constexpr int BATCH = 4;  // words of marks that a warp makes at once, to have more loads in flight
   with_width(args.word_bytes, [&](auto zero) {
     using Word = decltype(zero);
     const Word* words = static_cast<const Word*>(args.items);
@@ -183,15 +184,27 @@ KERNEL take_runs(const TakeArgs args) {
     for (u64 word = grid_thread(); word - lane_id() < args.runs.words; word += grid_size()) {
       const u32 own = word < args.runs.words ? args.runs.marks[word] : 0;
       const u64 before = own ? args.runs.before[word] : 0, tail = own ? args.runs.tails[word] : 0;
-      for (u32 filled = __ballot_sync(ALL_LANES, own != 0); filled; filled &= filled - 1) {
-        const int turn = __ffs(filled) - 1;
-        const u32 marks = __shfl_sync(ALL_LANES, own, turn), later = marks >> lane_id() >> 1;
-        const u64 run = __shfl_sync(ALL_LANES, before, turn) + __popc(marks & ((1u << lane_id()) - 1));
-        const u64 next = __shfl_sync(ALL_LANES, tail, turn), start = (word - lane_id() + turn) * WARP + lane_id();
-        if ((marks >> lane_id() & 1) && start < args.count) {
-          const u64 stop = later ? start + __ffs(later) : next, item = args.takes_last ? stop - 1 : start;
-          for (u64 part = 0; part < step; ++part) out[run * step + part] = items[item * step + part];
-          if (args.lengths) args.lengths[run] = stop - start;
+      for (u32 filled = __ballot_sync(ALL_LANES, own != 0); filled;) {
+        u64 runs[BATCH], picks[BATCH];
+        bool takes[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; ++i, filled &= filled - 1) {
+          const int turn = filled ? __ffs(filled) - 1 : 0;
+          const u32 marks = __shfl_sync(ALL_LANES, own, turn), later = marks >> lane_id() >> 1;
+          const u64 next = __shfl_sync(ALL_LANES, tail, turn), start = (word - lane_id() + turn) * WARP + lane_id();
+          const u64 stop = later ? start + __ffs(later) : next;
+          runs[i] = __shfl_sync(ALL_LANES, before, turn) + __popc(marks & ((1u << lane_id()) - 1));
+          picks[i] = args.takes_last ? stop - 1 : start;
+          takes[i] = filled && (marks >> lane_id() & 1) && start < args.count;
+          if (takes[i] && args.lengths) args.lengths[runs[i]] = stop - start;
+        }
+        for (u64 part = 0; part < step; ++part) {
+          Word taken[BATCH];
+#pragma unroll
+          for (int i = 0; i < BATCH; ++i) taken[i] = takes[i] ? items[picks[i] * step + part] : zero;
+#pragma unroll
+          for (int i = 0; i < BATCH; ++i)
+            if (takes[i]) out[runs[i] * step + part] = taken[i];
         }
       }
     }
@@ -214,18 +227,33 @@ struct RankArgs {
   u64 shift;
 };
 
+INLINE u64 rank_of(u64 item, u64 row, const RankArgs& args) {
+  if (args.method == ORDINAL) return item + 1 - row;
+  if (args.method == DENSE) return args.runs.number(item) - args.runs.number(row) + 1;
+  const u64 lowest = args.runs.start(item) + 1 - row, highest = args.runs.stop(item) - row;
+  return args.method == AVERAGE ? lowest + highest : args.method == MIN ? lowest : highest;
+}
+
 KERNEL rank_runs(const RankArgs args) {
-  for (u64 item = grid_thread(); item < args.count; item += grid_size()) {
-    const u64 row = args.rows.start_of_row_holding(item);
-    const u64 place = args.positions[item] + (args.positions_in_rows ? row : 0);
-    const u64 lowest = args.runs.start(item) + 1 - row, highest = args.runs.stop(item) - row;
-    u64 rank = args.method == AVERAGE ? lowest + highest : args.method == MIN ? lowest : highest;
-    if (args.method == DENSE) rank = args.runs.number(item) - args.runs.number(row) + 1;
-    if (args.method == ORDINAL) rank = item + 1 - row;
-    if (args.places)
-      args.places[item] = u32(place << args.shift), args.ranks[item] = u32(rank);
-    else
-      args.out[place] = finished(rank, args.method);
+  for (u64 first = (grid_thread() - lane_id()) * BATCH + lane_id(); first < args.count; first += grid_size() * BATCH) {
+    u64 places[BATCH], ranks[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) places[i] = args.positions[smaller(first + i * WARP, args.count - 1)];
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      const u64 item = smaller(first + i * WARP, args.count - 1), row = args.rows.start_of_row_holding(item);
+      ranks[i] = rank_of(item, row, args);
+      places[i] += args.positions_in_rows ? row : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      const u64 item = first + i * WARP;
+      if (item >= args.count) break;
+      if (args.places)
+        args.places[item] = u32(places[i] << args.shift), args.ranks[item] = u32(ranks[i]);
+      else
+        args.out[places[i]] = finished(ranks[i], args.method);
+    }
   }
 }
 

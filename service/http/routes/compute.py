@@ -23,6 +23,7 @@ from service.operations.registry import OPERATIONS
 from service.workers.queue import QueueTicket
 
 _ASYNC = re.compile(r"(^|,)\s*respond-async\s*($|[,;])", re.IGNORECASE)
+_INPUT, _OUTPUT = "sortyard-input", "sortyard-output"
 
 
 def add_routes(
@@ -41,13 +42,17 @@ def add_routes(
             is_async = "prefer" in headers and _ASYNC.search(headers["prefer"])
             if "idempotency-key" in headers and not is_async:
                 raise Problem("invalid_option", "Idempotency-Key is for asynchronous jobs. Add Prefer: respond-async.")
+            is_shared = _INPUT in headers or _OUTPUT in headers
+            if is_shared and (is_async or options.cluster or options.store or options.out_path is not None):
+                raise Problem("invalid_option", "Shared memory is for a job whose answer you wait for. Send a body.")
             engine.readiness.check_accepting()
             with Body(request, settings) as body:
                 if is_async:
                     return await submit(jobs(), request, job_request(request, options, None, body))
                 tenant = engine.tenants[request.scope["owner"]]
                 with QueueTicket(engine.queue, tenant, options.priority) as ticket, ExitStack() as held:
-                    runner = runner_for(job_request(request, options, ticket, body), held)
+                    job = job_request(request, options, ticket, body)
+                    runner = runner_for(_with_shared(engine, job, headers, held) if is_shared else job, held)
                     await body.supervised(runner.compute(), options.timeout)
                     return respond(await runner.deliver(), settings.upload_timeout)
 
@@ -65,3 +70,13 @@ def add_routes(
         return run
 
     return {f"/v1/{operation.name}": add(operation) for operation in OPERATIONS}
+
+
+def _with_shared(engine: Engine, job: JobRequest, headers: dict[str, str], held: ExitStack) -> JobRequest:
+    source, target = (
+        held.enter_context(engine.segments.part(job.tenant.name, headers[name])) if name in headers else None
+        for name in (_INPUT, _OUTPUT)
+    )
+    if source and (job.options.source_option or job.options.dtype is None or job.options.lines):
+        raise Problem("invalid_option", "Shared memory holds raw items. Give dtype, and no other source.")
+    return job._replace(shared_input=source, shared_output=target)

@@ -5,19 +5,22 @@ from contextlib import ExitStack
 from fastapi import FastAPI, Request, Response
 
 from service.core.errors import Problem
+from service.engine.dataset_facts import inspect, inspect_if_cheap
 from service.engine.engine import Engine
+from service.engine.pipeline import Pipeline
 from service.engine.receiving import expand_source
-from service.engine.request import dataset_reply
+from service.engine.request import JobRequest, dataset_reply
 from service.formats import media
 from service.formats.registry import MEDIA_TYPES
 from service.formats.schema import check_length
-from service.http.body import Body
+from service.http.body import Body, headers_of
 from service.http.openapi import BINARY, DATA, describe
 from service.http.responses import ranged, respond
-from service.operations.options import DatasetOptions, PartOptions, Query, parse_query
+from service.operations.options import DatasetOptions, JobOptions, PartOptions, Query, RowsOptions, parse_query
 from service.storage.dataset import Dataset, Description, new_record
 from service.storage.sources import ContentSource, RawLayout, Source, check_empty
 from service.storage.uploads import Uploads
+from service.workers.queue import QueueTicket
 
 _PART = {MEDIA_TYPES["raw"]: BINARY}
 
@@ -56,6 +59,7 @@ def add_routes(app: FastAPI, engine: Engine) -> None:
                 await check_empty(body, "size")
                 body.check_size(options.size)
                 dataset = await uploads.open(record, options.durable, options.ttl)
+        await inspect_if_cheap(engine, dataset)
         return respond(dataset_reply(dataset.describe(), request.scope.get("root_path", "")), 0)
 
     @app.put("/v1/datasets/{id}", openapi_extra=describe(PartOptions, _PART))
@@ -77,12 +81,25 @@ def add_routes(app: FastAPI, engine: Engine) -> None:
 
     @app.get("/v1/datasets/{id}", openapi_extra=describe())
     async def describe_dataset(request: Request, id: str) -> Description:
-        return find(request, id).describe()
+        await inspect(engine, dataset := find(request, id))
+        return dataset.describe()
 
     @app.delete("/v1/datasets/{id}", status_code=204, openapi_extra=describe())
     async def delete_dataset(request: Request, id: str) -> None:
         """Jobs and downloads that have started go on."""
         await datasets.delete(find(request, id))
+
+    @app.get("/v1/datasets/{id}/rows", response_class=Response, openapi_extra=describe(RowsOptions, answer=DATA))
+    async def read_rows(request: Request, id: str) -> Response:
+        """Some rows or columns, in any format, with nothing computed."""
+        asked = parse_query(RowsOptions, request.scope["query_string"])
+        options = JobOptions(dataset=id).model_copy(update=dict(asked))
+        readiness.check_accepting()
+        tenant, accept = engine.tenants[request.scope["owner"]], headers_of(request).get("accept", "")
+        with Body(request, settings) as body, QueueTicket(engine.queue, tenant) as ticket, ExitStack() as held:
+            pipeline = Pipeline(engine, JobRequest(options, tenant, accept, "", ticket, body), held)
+            await body.supervised(pipeline.compute(), None)
+            return respond(await pipeline.deliver(), settings.upload_timeout)
 
     @app.get("/v1/datasets/{id}/data", response_class=Response, openapi_extra=describe(answer=DATA))
     async def download_dataset(request: Request, id: str) -> Response:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import generate_latest
@@ -31,8 +32,13 @@ class WorkerStatus(BaseModel):
     restarts: int
 
 
+@dataclass
+class DeviceUsage(Usage):
+    cached_bytes: int
+
+
 class MemoryStatus(BaseModel):
-    device: Usage
+    device: DeviceUsage
     host: Usage
 
 
@@ -82,7 +88,9 @@ def add_routes(app: FastAPI, engine: Engine, cluster: ClusterLink | None) -> Non
             version=__version__,
             device=DeviceStatus(kind=device.kind, name=device.name),
             worker=WorkerStatus(pid=supervisor.pid, restarts=supervisor.restarts),
-            memory=MemoryStatus(device=usage["device"], host=usage["host"]),
+            memory=MemoryStatus(
+                device=DeviceUsage(**vars(usage["device"]), cached_bytes=supervisor.cached_bytes), host=usage["host"]
+            ),
             queue=QueueStatus(depth=engine.queue.depth, capacity=engine.queue.capacity),
             cluster=cluster.status if cluster else None,
         )

@@ -42,11 +42,11 @@ class ScanOptions(KeyOptions):
             "within is the column to scan. Leave out column.": self.within is not None and self.column,
             "A list is scanned in its own order. Leave out by.": self.within is not None and self.by,
             "op=fill gives the column's own values. Leave out initial and out_dtype.": self.op == "fill"
-            and self._given(("initial", "out_dtype")),
+            and self.given(("initial", "out_dtype")),
             "output=totals gives the groups' keys and their totals. Leave out columns, within and exclusive.": (
-                self.output == "totals" and self._given(("columns", "within", "exclusive"))
+                self.output == "totals" and self.given(("columns", "within", "exclusive"))
             ),
-            "order, nulls and key need by.": not self.by and self._given(("order", "nulls", "key")),
+            "order, nulls and key need by.": not self.by and self.given(("order", "nulls", "key")),
         }
 
     def _beyond_the_cluster(self) -> dict[str, object]:

@@ -44,7 +44,7 @@ class SortOptions(KeyOptions):
             raise Problem("invalid_option", "output=both is for arrays. Ask for values or indices.")
 
     def _clashes(self) -> dict[str, object]:
-        unused = self._given(_NOT_IN_A_CHECK) + ["format"] * (self.format not in (None, "json"))
+        unused = self.given(_NOT_IN_A_CHECK) + ["format"] * (self.format not in (None, "json"))
         return super()._clashes() | {
             f"output=check answers a few words of JSON. Leave out {', '.join(unused)}.": self.answers_verdict
             and unused,
