@@ -2,12 +2,12 @@ import argparse
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import crossover, end_to_end, large_files, spilling, startup
+from benchmarks import crossover, end_to_end, large_files, sharing, spilling, startup
 from benchmarks.tables import numeric, real
 from benchmarks.tables.workloads import ON_THE_CPU, REAL
 
 _PARTS = ["startup", "end-to-end", "crossover", "card", "quick", "stream", "spill", "files", "cluster"]
-_PARTS += ["tables", "cpu-tables", "numeric-tables", "after-sorting", "card-after-sorting"]
+_PARTS += ["tables", "cpu-tables", "numeric-tables", "after-sorting", "card-after-sorting", "sharing"]
 
 
 def main() -> None:
@@ -35,6 +35,9 @@ def main() -> None:
         from benchmarks import after_sorting
 
         after_sorting.run(count)
+    if "sharing" in arguments.only:
+        for part in sharing.PARTS.values():
+            part(count)
     if "stream" in arguments.only:
         spilling.stream(count << 12)
     if "spill" in arguments.only:

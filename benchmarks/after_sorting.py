@@ -1,8 +1,9 @@
 """Ranks, distinct values, quantiles, a window and lines, from end to end beside their peers."""
 
+import argparse
 import os
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from filecmp import cmp
 from functools import partial
 from pathlib import Path
@@ -14,25 +15,27 @@ import polars as pl
 import pyarrow as pa
 
 import sortyard
-from benchmarks.report import check, heading, milliseconds, row, timed
+from benchmarks.report import QUANTILES, check, heading, milliseconds, row, timed
 from benchmarks.server import serving
 from benchmarks.tables.data import URLS, Source, connect, quoted, sync
 
 Call = Callable[[], Any]
 
-QUANTILES = [0.01, 0.25, 0.5, 0.75, 0.99]
+PARTS = ("rank", "unique", "quantile", "window", "lines")
 _LINE_BYTES = 64  # about
 
 
-def _compare(name: str, ours: Call, peers: Mapping[str, Call], same: Callable[[Any, Any], Any]) -> None:
+def _compare(
+    name: str, ours: Call, peers: Mapping[str, Call], same: Callable[[Any, Any], Any], shared: Call | None = None
+) -> None:
     """Sortyard's time is the median of 3. Each peer runs once, since it takes seconds and gains little from warmth."""
-    seconds, answer = timed(ours, 3)
+    runs = [timed(call, 3) for call in (ours, shared) if call]
     cells = []
     for peer, call in peers.items():
         theirs, expected = timed(call, 1, warm_up=False)
-        check(same(answer, expected), f"{name}, by {peer}")
-        cells.append(f"{peer} {milliseconds(theirs)} ({theirs / seconds:.3g}x)")
-    row([name, milliseconds(seconds), "; ".join(cells)])
+        check(all(same(answer, expected) for _, answer in runs), f"{name}, by {peer}")
+        cells.append(f"{peer} {milliseconds(theirs)} ({', '.join(f'{theirs / seconds:.3g}x' for seconds, _ in runs)})")
+    row([name, ", ".join(milliseconds(seconds) for seconds, _ in runs), "; ".join(cells)])
 
 
 def _sql(table: pa.Table, text: str) -> pa.Table:
@@ -52,10 +55,13 @@ def _same_column(ours: Any, theirs: Any) -> bool:
     return np.array_equal(ours, _placed(theirs) if isinstance(theirs, pa.Table) else theirs)
 
 
-def _arrays(client: sortyard.Client, count: int) -> None:
-    rng = np.random.default_rng(0)
-    keys, floats = rng.integers(0, max(1, count // 8), count, np.int32), rng.random(count, np.float32)
-    table = pa.table({"i": np.arange(count), "k": keys, "f": floats})
+def _keys(count: int) -> tuple[Any, pa.Table]:
+    keys = np.random.default_rng(0).integers(0, max(1, count // 8), count, np.int32)
+    return keys, pa.table({"i": np.arange(count), "k": keys})
+
+
+def _rank(client: sortyard.Client, local: sortyard.Client, count: int) -> None:
+    keys, table = _keys(count)
 
     def numpy_ranks() -> Any:
         _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
@@ -66,21 +72,32 @@ def _arrays(client: sortyard.Client, count: int) -> None:
         "Polars": partial(pl.Series(keys).rank, "min"),
         "DuckDB": partial(_sql, table, "SELECT i, rank() OVER (ORDER BY k) FROM t"),
     }
-    _compare(f"rank {count:,} int32", partial(client.rank, keys, method="min"), peers, _same_column)
-    peers = {
+    ours, shared = (partial(one.rank, keys, method="min") for one in (client, local))
+    _compare(f"rank {count:,} int32", ours, peers, _same_column, shared)
+
+
+def _unique(client: sortyard.Client, local: sortyard.Client, count: int) -> None:
+    keys, table = _keys(count)
+    peers: dict[str, Call] = {
         "NumPy": partial(np.unique, keys, return_counts=True),
         "Polars": lambda: pl.Series("k", keys).value_counts().sort("k").get_columns(),
         "DuckDB": lambda: _sql(table, "SELECT k, count(*) FROM t GROUP BY k ORDER BY k").columns,
     }
-    _compare("unique with counts", partial(client.unique, keys, counts=True), peers, np.array_equal)
-    peers = {
+    ours, shared = (partial(one.unique, keys, counts=True) for one in (client, local))
+    _compare("unique with counts", ours, peers, np.array_equal, shared)
+
+
+def _quantile(client: sortyard.Client, local: sortyard.Client, count: int) -> None:
+    table = pa.table({"f": (floats := np.random.default_rng(0).random(count, np.float32))})
+    peers: dict[str, Call] = {
         "NumPy": partial(np.quantile, floats, QUANTILES),
         "Polars": lambda: (
             pl.DataFrame({"f": floats}).select(pl.col("f").quantile(QUANTILES, "linear")).item().to_list()
         ),
         "DuckDB": lambda: _sql(table, f"SELECT quantile_cont(f, {QUANTILES}) FROM t")[0][0].as_py(),
     }
-    _compare("five quantiles of float32", partial(client.quantile, floats, q=QUANTILES), peers, np.allclose)
+    ours, shared = (partial(one.quantile, floats, q=QUANTILES) for one in (client, local))
+    _compare("five quantiles of float32", ours, peers, np.allclose, shared)
 
 
 def _window(client: sortyard.Client, rows: int) -> None:
@@ -130,9 +147,28 @@ def _lines(client: sortyard.Client, folder: Path, size: int) -> None:
     _compare("the 100 most frequent lines", ours, peers, lambda found, expected: found.split() == expected.split())
 
 
-def run(count: int) -> None:
-    with TemporaryDirectory() as folder, serving("--data-root", folder) as url, sortyard.Client(url) as client:
-        heading(f"After sorting ({client.status()['device']['name']}), ms", "", "Sortyard", "Peers")
-        _arrays(client, count >> 1)
-        _window(client, 50_000_000 * count >> 28)
-        _lines(client, Path(folder), count << 2)
+def run(count: int, only: Collection[str] = PARTS) -> None:
+    with (
+        TemporaryDirectory() as folder,
+        serving("--data-root", folder, "--socket", f"{folder}/api.sock") as url,
+        sortyard.Client(url) as client,
+        sortyard.Client(f"unix://{folder}/api.sock") as local,
+    ):
+        name = client.status()["device"]["name"]
+        heading(f"After sorting ({name}), ms", "", "Sortyard by the port, and by the socket", "Peers")
+        parts = [
+            *(partial(part, client, local, count >> 1) for part in (_rank, _unique, _quantile)),
+            partial(_window, client, 50_000_000 * count >> 28),
+            partial(_lines, client, Path(folder), count << 2),
+        ]
+        for name, part in zip(PARTS, parts, strict=True):
+            if name in only:
+                part()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.after_sorting", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--log2-items", type=int, default=28, help="scales every size")
+    arguments = parser.parse_args()
+    run(1 << arguments.log2_items, arguments.only)

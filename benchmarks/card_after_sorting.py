@@ -6,10 +6,9 @@ from typing import Any
 import cupy as cp
 import torch
 
-from benchmarks.after_sorting import QUANTILES
 from benchmarks.card_data import random_keys
 from benchmarks.on_card import Timing, Worker, on_card
-from benchmarks.report import check, heading, milliseconds, row
+from benchmarks.report import QUANTILES, check, heading, milliseconds, row
 from service.core.settings import Settings
 from service.formats.schema import array_schema
 from service.operations.options import JobOptions, parse_query

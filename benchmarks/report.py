@@ -7,6 +7,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+QUANTILES = [0.01, 0.25, 0.5, 0.75, 0.99]
+
 
 def timed(work: Callable[[], T], repeats: int, warm_up: bool = True) -> tuple[float, T]:
     """The median seconds, and the last result. Freeing a result is not timed."""

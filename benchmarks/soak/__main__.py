@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,22 +27,23 @@ _OVERTIME_SECONDS = 60
 
 
 class Soak:
-    def __init__(self, target: Target, ledger: Ledger, seconds: float, clients: int, seed: int) -> None:
+    def __init__(self, target: Target, ledger: Ledger, seconds: float, clients: int, seed: int, kills: bool) -> None:
         self._target, self._ledger, self._seconds = target, ledger, seconds
         most = target.get("/v1/sort/plan", shape="1", **cases.LARGE_OPTIONS)["max_items"]
         self._shared = Shared(target, ledger, *cases.beyond_the_device(np.random.default_rng(seed), most * 5 // 4))
         self._clients = [Client(self._shared, seed, number) for number in range(clients)]
         self._worker_seconds = min(10, max(3, seconds / 6))
-        self._worker_due = self._worker_seconds / 2
+        self._worker_due = self._worker_seconds / 2 if kills else inf
+        self._kills = (4 if seconds >= 60 else 2) * kills  # of the service
         self.clock = 0.0  # stands still during restarts and readings
 
     def run(self) -> Iterator[dict[str, levels.Level]]:
-        kills = 4 if self._seconds >= 60 else 2
+        kills = self._kills
         with self._load():
             for kill in range(1, kills + 1):
                 self._until(self._seconds * _LAST_LIFE_FROM * kill / kills)
                 self._target.kill_and_restart()
-            self._until(self._seconds * _WARM_FROM)
+            self._until(self._seconds * (_WARM_FROM if kills else _LAST_LIFE_FROM / 2))
         yield self._reading()
         with self._load():
             self._until(self._seconds)
@@ -90,6 +92,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=180, help="of load, not counting restarts and readings")
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--no-kills", action="store_true", help="keep one worker alive, so that a leak in it shows")
     arguments = parser.parse_args()
     ledger, readings, title = Ledger(), [], "The soak did not finish."
     with TemporaryDirectory(prefix="sortyard-soak-") as folder:
@@ -97,7 +100,7 @@ def main() -> int:
         try:
             target.start()
             device = target.get("/v1/status")["device"]
-            soak = Soak(target, ledger, arguments.seconds, arguments.clients, arguments.seed)
+            soak = Soak(target, ledger, arguments.seconds, arguments.clients, arguments.seed, not arguments.no_kills)
             readings = list(soak.run())
             title = (
                 f"{arguments.clients} clients for {soak.clock:.0f} s on {device['name']} ({device['kind']}), seed "

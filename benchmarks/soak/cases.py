@@ -76,8 +76,8 @@ def fitting(random: np.random.Generator) -> Case:
     whole = random.integers(0 if dtype.kind == "u" else -50_000, 50_000, count)
     keys = (whole / 4 if dtype.kind == "f" else whole).astype(dtype)
     data = {"k": keys, "v": np.arange(count)} if format in _TABLE_READERS else {"": keys}
-    route = "sort" if random.random() < 0.6 else "scan"
-    options, expected = (_sort if route == "sort" else _scan)(random, data, keys)
+    route = str(random.choice(list(_ANSWERS), p=[0.4, 0.25, 0.15, 0.1, 0.1]))
+    options, expected = _ANSWERS[route](random, data, keys)
     if format == "raw":
         options["dtype"] = dtype.name
     if random.random() < 0.1:
@@ -122,6 +122,32 @@ def _scan(random: np.random.Generator, data: Columns, keys: Array) -> tuple[dict
     else:
         scanned = keys.cumsum(dtype=f"{keys.dtype.kind}8")
     return ({"op": op, "column": "k"}, data | {f"k_{op}": scanned}) if "k" in data else ({"op": op}, {"": scanned})
+
+
+def _rank(random: np.random.Generator, data: Columns, keys: Array) -> tuple[dict[str, str], Columns]:
+    ranks = np.sort(keys).searchsorted(keys) + 1
+    return ({"method": "min", "by": "k"}, data | {"rank": ranks}) if "k" in data else ({"method": "min"}, {"": ranks})
+
+
+def _unique(random: np.random.Generator, data: Columns, keys: Array) -> tuple[dict[str, str], Columns]:
+    firsts = np.unique(keys, return_index=True)[1]
+    return {"by": "k"} if "k" in data else {}, {name: column[firsts] for name, column in data.items()}
+
+
+def _quantile(random: np.random.Generator, data: Columns, keys: Array) -> tuple[dict[str, str], Columns]:
+    q = np.array([random.integers(1, 100) / 100])
+    options, found = {"q": str(q[0]), "method": "lower"}, np.quantile(keys, q, method="lower")
+    return (options | {"column": "k"}, {"q": q, "k": found}) if "k" in data else (options, {"": found})
+
+
+_ANSWERS = {"sort": _sort, "scan": _scan, "rank": _rank, "unique": _unique, "quantile": _quantile}
+
+
+def search(random: np.random.Generator) -> tuple[Case, Case]:
+    """The items to store, and a search that lacks only their id."""
+    items, needles = np.sort(random.integers(0, 10**6, 50_000)), random.integers(0, 10**6, 5000)
+    stored = Case("datasets", {}, "npy", _encode("npy", {"": items}), None)
+    return stored, Case("search", {}, "npy", _encode("npy", {"": needles}), {"": items.searchsorted(needles)})
 
 
 def _encode(format: str, data: Columns) -> bytes:

@@ -5,8 +5,8 @@ import socket
 import threading
 import time
 import traceback
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.soak import cases
 from benchmarks.soak.cases import Case
 from benchmarks.soak.ledger import Fault, Ledger
+from benchmarks.soak.sharer import Sharer
 from benchmarks.soak.target import Target
 
 _PATIENCE_SECONDS = 120
@@ -42,6 +43,7 @@ class Client:
         self._target, self._ledger = shared.target, shared.ledger
         self._random = np.random.default_rng([seed, number])
         self._tenant = number % len(shared.target.keys)
+        self._sharer = Sharer(shared.target, shared.ledger, self._tenant, self._random)
         # The first of each is kept to the end of the spell, so that it goes through every kill.
         self._datasets: list[tuple[str, Case]] = []
         self._results: list[tuple[str, Case]] = []
@@ -49,7 +51,7 @@ class Client:
     def run(self, stop: threading.Event) -> None:
         """Until `stop`. It then checks and deletes what it has stored."""
         try:
-            with self._target.connect(self._tenant) as self._http:
+            with self._target.connect(self._tenant) as self._http, closing(self._sharer):
                 while not stop.is_set():
                     self._act()
                 while self._datasets:
@@ -69,6 +71,13 @@ class Client:
             return self._leave(case)
         if way < 0.15 and size >= 0.11 and (id := self._store(case)):
             case = case.on_dataset(id)
+        elif 0.15 <= way < 0.25 and self._datasets:  # the card may have it still
+            id, stored = self._datasets[-1]
+            case = stored.on_dataset(id) if stored.expected else cases.fitting(self._random)
+        elif 0.25 <= way < 0.28:
+            case = self._search()
+        elif 0.28 <= way < 0.34:
+            return self._sharer.act(self._wait_for_service())
         if (manner := self._random.random()) < 0.3:
             self._submit(case, cancels=manner < 0.05)
         elif response := self._send("POST", f"/v1/{case.route}", case):
@@ -76,6 +85,11 @@ class Client:
                 self._judge(case, response)
         elif case.expected is not None:
             self._ledger.ended("connection lost")
+
+    def _search(self) -> Case:
+        items, case = cases.search(self._random)
+        id = self._store(items)
+        return replace(case, options={"sorted": id}) if id else cases.fitting(self._random)
 
     def _send(
         self, method: str, path: str, case: Case | None = None, headers: dict[str, str] | None = None
@@ -135,6 +149,10 @@ class Client:
                 self._ledger.ended("wrong")
         elif status == 200:
             self._ledger.ended("succeeded")
+            self._ledger.count(f"Right answers of {case.route}")
+            stages = response.headers.get("server-timing", "") if "dataset" in case.options else ""
+            if "copy_out" in stages and "copy_in" not in stages:
+                self._ledger.count("Right answers from datasets that were on the card")
             if response.headers.get("sortyard-algorithm") == "pieces":
                 self._ledger.count("Right answers computed in pieces")
         elif case.expected is None:

@@ -15,8 +15,8 @@ _MIB = 1 << 20
 _SETTLE_SECONDS = 15
 # The worker gives its blocks back about a second after its last job.
 _CARD_SECONDS = 2.5
-# The worker, four helpers for one tenant, and the helper that is kept for the others.
-_MOST_CHILDREN = 6
+# The worker, four helpers for one tenant and two for its small tables, and one more of each for the others.
+_MOST_CHILDREN = 9
 
 
 class Level(NamedTuple):
@@ -32,7 +32,8 @@ def read(target: Target) -> dict[str, Level]:
     while True:
         status = target.get("/v1/status")
         host, device = (status["memory"][name]["used_bytes"] for name in ("host", "device"))
-        if not (host or device or status["queue"]["depth"]) or time.monotonic() > deadline:
+        cached = status["memory"]["device"]["cached_bytes"]
+        if not (host or device or cached or status["queue"]["depth"]) or time.monotonic() > deadline:
             break
         time.sleep(0.05)
     on_card = status["device"]["kind"] == "cuda"
@@ -45,8 +46,13 @@ def read(target: Target) -> dict[str, Level]:
         "Places in the queue": Level(status["queue"]["depth"], at_most=0),
         "Host budget in use, bytes": Level(host, at_most=0),
         "Device budget in use, bytes": Level(device, at_most=0),
+        "Datasets on the card, bytes": Level(cached, at_most=0),
         "Server's own memory, MiB": Level(_own_mib(server), may_grow=48),
         "Worker's own memory, MiB": Level(_own_mib(worker), may_grow=128),
+        "Worker's descriptors": Level(worker.num_fds(), may_grow=4),
+        "Worker's mapped segments": Level(
+            Path(f"/proc/{worker.pid}/maps").read_text().count("memfd:sortyard "), at_most=0
+        ),
         "Warm pages of the arena, MiB": Level(_arena_mib(server), at_most=HOST_BYTES / _MIB),
         "Child processes": Level(len(server.children(recursive=True)), at_most=_MOST_CHILDREN),
         "Server's descriptors": Level(server.num_fds(), may_grow=12),

@@ -37,6 +37,7 @@ class Target:
     def __init__(self, folder: Path, clients: int) -> None:
         self.port = _free_port()
         self.state = folder / "state"
+        self.socket = folder / "api.sock"
         self.log = folder / "log"
         self.keys = [secrets.token_hex(12) for _ in range(4)]
         self.is_up = threading.Event()
@@ -48,6 +49,7 @@ class Target:
             "device": os.environ.get("SORTYARD_DEVICE", "auto"),
             "cache_dir": os.environ.get("SORTYARD_CACHE_DIR", ""),
             "port": self.port,
+            "socket": self.socket,
             "state_dir": self.state,
             "device_memory_limit": "32MiB",
             "host_memory_limit": HOST_BYTES,

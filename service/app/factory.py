@@ -16,6 +16,7 @@ from service.app.service import Service
 from service.core.errors import Problem, quote
 from service.http.middleware import ASSETS, Middleware
 from service.http.openapi import declare_api_key
+from service.http.recent import RecentRequests
 from service.http.routes import compute, datasets, health, jobs, page
 from sortyard import __version__
 
@@ -50,14 +51,16 @@ def build_routes(service: Service, starts_service: bool) -> Routes:
     datasets.add_routes(app, engine)
     jobs.add_routes(app, engine, service.jobs)
     health.add_routes(app, engine, service.cluster)
-    page.add_routes(app)
+    page.add_routes(app, recent := RecentRequests())
     for head in [copy(route) for route in app.routes if isinstance(route, APIRoute) and route.methods == {"GET"}]:
         head.methods, head.include_in_schema = {"HEAD"}, False
         app.routes.append(head)
     declare_api_key(app)
     app.add_exception_handler(HTTPException, _routing_problem)
-    app.add_middleware(Middleware, engine=engine, keys=service.keys, fast_routes=fast_routes, routes=app.routes)
-    direct = Middleware(app, engine, service.keys, fast_routes, app.routes)
+    app.add_middleware(
+        Middleware, engine=engine, keys=service.keys, recent=recent, fast_routes=fast_routes, routes=app.routes
+    )
+    direct = Middleware(app, engine, service.keys, recent, fast_routes, app.routes)
     fast_paths = {(settings.root_path or "") + path for path in fast_routes}
 
     async def with_fast_path(scope: Scope, receive: Receive, send: Send) -> None:

@@ -16,6 +16,7 @@ from service.core.errors import MEDIA_TYPE, ClientGone, Problem
 from service.core.tenants import current_tenant
 from service.engine.engine import Engine
 from service.http.auth import SCRAPER, Keys
+from service.http.recent import RecentRequests
 from service.http.request_log import PROBES, log_access, record_request
 from service.memory.admission import Claim, current_claim
 
@@ -31,11 +32,17 @@ class Middleware:
     """POSTs to the paths in `fast_routes` skip FastAPI's routing, which costs a third of a small job."""
 
     def __init__(
-        self, app: ASGIApp, engine: Engine, keys: Keys, fast_routes: dict[str, Endpoint], routes: list[BaseRoute]
+        self,
+        app: ASGIApp,
+        engine: Engine,
+        keys: Keys,
+        recent: RecentRequests,
+        fast_routes: dict[str, Endpoint],
+        routes: list[BaseRoute],
     ) -> None:
         self._app, self._keys, self._logs_access = app, keys, engine.settings.access_log
         self._readiness, self._metrics, self._tenants = engine.readiness, engine.metrics, engine.tenants
-        self._arena = engine.arena
+        self._arena, self._recent = engine.arena, recent
         self._fast_routes = fast_routes
         self._routes = routes
 
@@ -81,6 +88,9 @@ class Middleware:
             self._arena.expect_no_more()
             route, seconds = self._template(path, scope), time.perf_counter() - since
             record_request(self._metrics, scope, route, seconds, problem, is_answered)
+            # An asynchronous job has a record of its own.
+            if route in self._fast_routes and "owner" in scope and scope.get("status", 202) != 202:
+                self._recent.note(scope["owner"], route, scope["query_string"], scope["status"], problem, seconds)
             if self._logs_access:
                 log_access(scope, route, seconds, problem)
             # Its traceback holds this frame, and with it the job's buffers until the next collection.

@@ -1,5 +1,6 @@
 """The page at `/`, in a real Chromium."""
 
+import os
 import re
 import shutil
 from contextlib import contextmanager
@@ -108,3 +109,68 @@ def test_a_dropped_file_under_a_root_path(start, browser, playwright):
         assert (download.value.suggested_filename, download.value.path().read_text()) == ("x-sorted.json", "[3,2,1]")
         server.close()
         expect(page.locator("#summary")).to_have_text("The server cannot be reached.")
+
+
+def test_columns_options_and_a_file_that_changes(start, browser, playwright, tmp_path):
+    server, expect, file = start(), playwright.expect, tmp_path / "days.csv"
+    file.write_text('"day, local",zip\n' + "01/02/2024,10\n02/01/2024,9\n" * 50_000)
+
+    def first_row():
+        page.get_by_role("button", name="Sort", exact=True).click()
+        with page.expect_download() as download:
+            page.click("#download")
+        return download.value.path().read_text().splitlines()[1]
+
+    with tab(browser) as page:
+        page.goto(server.url)
+        page.set_input_files("#file", file)
+        expect(page.locator("#columns button")).to_have_text(["day, local", "zip"])
+        page.get_by_role("button", name="day, local").click()
+        page.get_by_role("button", name="Sort", exact=True).click()
+        expect(page.locator("#sort-error")).to_contain_text("date_format")
+        page.fill("#options", "date_format=%d/%m/%Y")
+        page.check("#spill")
+        assert first_row() == "02/01/2024,9"
+        expect(page.locator("#requests .request").first).to_contain_text("spill=true")
+        page.select_option("#order", "desc")
+        expect(page.locator("#download")).to_be_hidden()
+        page.fill("#options", "types=zip:string")
+        page.fill("#by", "zip")
+        assert first_row() == "02/01/2024,9"
+        page.fill("#by", "zip, ")
+        expect(page.locator("#download")).to_be_hidden()
+
+        file.write_text("zip\n1\n")
+        os.utime(file, (1, 1))
+        page.get_by_role("button", name="Sort", exact=True).click()
+        expect(page.locator("#sort-error")).to_contain_text("has changed since you chose it")
+    assert server.http.get("/v1/datasets").json() == []
+
+
+def test_refusals_a_backlog_the_metrics_key_and_an_outage(start, browser, playwright):
+    server, expect = start(rigged=True, api_keys="ops:sesame,other:else,metrics:scrape"), playwright.expect
+    server.http.headers["authorization"] = "Bearer sesame"
+    server.post("sort", None, generate="ones", dtype="int8", shape=2**46)
+    for _ in range(30):
+        server.check_works()
+    assert server.http.get("/v1/requests", headers={"authorization": "Bearer else"}).json() == []
+    server.arm("busy")
+    for _ in range(25):
+        server.post("sort", "[2,1]", {"prefer": "respond-async"})
+
+    with tab(browser) as page:
+        page.goto(server.url)
+        for key, shown in ("scrape", "only reads /metrics"), ("sesame", "Recent requests"):
+            expect(page.get_by_label("API key")).to_be_focused()
+            page.keyboard.type(f"{key}\n")
+            expect(page.get_by_text(shown)).to_be_visible()
+        expect(page.locator("#requests .state").last).to_have_text("507")
+        expect(page.locator("#jobs .state").first).to_contain_text("running")
+
+        line = page.locator("#charts .line").first
+        expect(line).to_have_attribute("d", re.compile(r"^M[^M]*$"))
+        page.route("**/v1/status", lambda route: route.abort())
+        expect(page.locator("#charts strong").first).to_have_text("?")
+        page.unroute("**/v1/status")
+        expect(line).to_have_attribute("d", re.compile(r"^M[^M]*M[^M]*$"))
+    server.disarm("busy")

@@ -5,12 +5,15 @@ from base64 import b64encode
 from hashlib import sha256
 from importlib.resources import files
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 
 from service.formats.registry import FORMATS
+from service.http.openapi import describe
+from service.http.recent import RecentRequest, RecentRequests
+from service.operations.options import Query, parse_query
 
 
-def add_routes(app: FastAPI) -> None:
+def add_routes(app: FastAPI, recent: RecentRequests) -> None:
     folder = files("service.http") / "page"
     *titles, last = dict.fromkeys(format.title for format in FORMATS.values() if format.name not in ("raw", "lines"))
     page = (folder / "index.html").read_text("utf-8").replace("<!-- formats -->", f"{', '.join(titles)} or {last}")
@@ -34,3 +37,9 @@ def add_routes(app: FastAPI) -> None:
     @app.get("/", include_in_schema=False)
     async def status_page() -> Response:
         return Response(page, headers=headers, media_type="text/html")
+
+    @app.get("/v1/requests", openapi_extra=describe())
+    async def recent_requests(request: Request) -> list[RecentRequest]:
+        """The caller's last few operations that were not asynchronous, and its last few that failed, oldest first."""
+        parse_query(Query, request.scope["query_string"])
+        return recent.of(request.scope["owner"])
