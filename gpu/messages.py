@@ -33,7 +33,7 @@ class SegmentUse(Struct, array_like=True):
     counts: Counter | None  # if the caller copies meanwhile
 
 
-class WorkerJob(_Message):
+class WorkerJob(_Message, omit_defaults=True):
     """Jobs run in the order sent, but for those that pass a long one."""
 
     id: int
@@ -118,7 +118,7 @@ class Missed(_Message):
 Failure = Exhausted | Overflowed | Flawed | FileFailed | Abandoned | Missed
 
 
-class Finished(_Message):
+class Finished(_Message, omit_defaults=True):
     id: int
     failure: Failure | None
     seconds: dict[str, float]  # by stage

@@ -83,7 +83,8 @@ class Worker:
                 self._pin_some()
             elif not self._spin() and not self._read_messages(_IDLE_SECONDS):
                 self._backend.probe()
-            self._tidy()
+            if not self._jobs:
+                self._tidy()
             while self._jobs:
                 self._run(self._jobs[0])
                 self._tidy()
@@ -194,7 +195,8 @@ class Worker:
     def _finish(self, job: m.WorkerJob, outcome: m.Finished) -> None:
         cache = self._executor.cache
         outcome.peak_bytes, outcome.cached_bytes = self._executor.allocator.peak_bytes, cache.size
-        outcome.cached = [key[0] for key in job.cache_keys.values() if cache.find(key) is not None]
+        if job.cache_keys:
+            outcome.cached = [key[0] for key in job.cache_keys.values() if cache.find(key) is not None]
         for descriptor in self._files.pop(job.id):
             os.close(descriptor)
         self._channel.send(outcome)

@@ -7,18 +7,16 @@ from service.engine.array_plan import ArrayPlan
 from service.engine.inputs import ArrayInput
 from service.engine.operands import Operands
 from service.engine.request import JobRequest
-from service.engine.reservation import Reservation, Reserver, SharedPlaces
+from service.engine.reservation import NONE_SHARED, Reservation, Reserver, SharedPlaces
 from service.memory.arena import Lease
 from service.memory.content import InMemory, OnDisk
-
-_NONE_SHARED = SharedPlaces()
 
 
 def shared_places(request: JobRequest, plan: ArrayPlan) -> SharedPlaces:
     """The answer goes straight to the caller only if it needs no more work, and would not overwrite the input."""
     data, result, options = request.shared_input, request.shared_output, request.options
     if result is None:
-        return SharedPlaces(data) if data else _NONE_SHARED
+        return SharedPlaces(data) if data else NONE_SHARED
     is_final = plan.format == "raw" and not (plan.table_format or plan.program.may_leave_gaps)
     if not is_final or options.answers_verdict or options.compression or plan.program.output_bytes > result.size:
         return SharedPlaces(data)
@@ -27,7 +25,7 @@ def shared_places(request: JobRequest, plan: ArrayPlan) -> SharedPlaces:
 
 async def gather_operands(request: JobRequest, reserver: Reserver, job: Reservation, array: ArrayInput) -> Operands:
     operands, options, program, plan = Operands(), request.options, job.placement.program, job.plan
-    sizes = program.input_sizes[: -1 if request.second else None]
+    sizes = program.input_sizes[:-1] if request.second else program.input_sizes
     operands.sources += operands.places(job.data, job.data_start, sizes)
     if options.generate:
         operands.sources = [Generated(options.generate, plan.data.dtypes[0], options.seed or 0)]

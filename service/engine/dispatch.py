@@ -1,6 +1,7 @@
 """Has the worker run a program, and tries a leaner way if others have taken the device's memory."""
 
 import time
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 from gpu import messages as m
@@ -84,16 +85,19 @@ class Dispatcher:
             self._metrics.recoveries.labels(recovery).inc()
         return Computed(placement.algorithm, finished.seconds, finished.lengths)
 
-    async def _attempt(
+    def _attempt(
+        self, ticket: QueueTicket, placement: Placement, operands: Operands, workspace: Workspace, budgets: Budgets
+    ) -> Awaitable[m.Finished]:
+        send = self._send_hopefully if operands.cacheable or operands.shared else self._send
+        return send(ticket, placement, operands, workspace, budgets)
+
+    async def _send_hopefully(
         self, ticket: QueueTicket, placement: Placement, operands: Operands, workspace: Workspace, budgets: Budgets
     ) -> m.Finished:
         """If the worker misses an input that it was hoped to have, it gets the job again with that."""
-        # An integrated GPU would hold the same bytes twice in the same memory.
-        may_cache = budgets.is_whole_on_card(placement) and not budgets.device.integrated
-        if operands.unread:
-            await operands.read(but_for_cached=may_cache)
+        await operands.read(but_for_cached=budgets.may_cache(placement))
         while True:
-            finished = await self._send(ticket, placement, operands, workspace, budgets, may_cache)
+            finished = await self._send(ticket, placement, operands, workspace, budgets)
             operands.note_cached(finished.cached)
             if not isinstance(finished.failure, m.Missed):
                 return finished
@@ -101,19 +105,15 @@ class Dispatcher:
             await operands.await_shared_input()
 
     async def _send(
-        self,
-        ticket: QueueTicket,
-        placement: Placement,
-        operands: Operands,
-        workspace: Workspace,
-        budgets: Budgets,
-        may_cache: bool,
+        self, ticket: QueueTicket, placement: Placement, operands: Operands, workspace: Workspace, budgets: Budgets
     ) -> m.Finished:
         job = m.WorkerJob(0, placement.program.encoded, operands.sources, operands.targets, budgets.device_bytes)
-        operands.tell(job, may_cache)
+        if operands.cacheable or operands.shared:
+            operands.tell(job, budgets.may_cache(placement))
         files = operands.files
         if steps := placement.stepwise:
-            own = Operands(files=(files := list(files)))
+            own = Operands()
+            own.files = files = list(files)
             [scratch] = own.places(workspace.scratch, 0, [steps.scratch_bytes])
             job.workspace = StepwiseWorkspace(steps, workspace.room.offset, scratch)
         since, (load, gives_way_to) = time.perf_counter(), _loads(placement, budgets)
@@ -126,14 +126,16 @@ class Dispatcher:
 def _loads(placement: Placement, budgets: Budgets) -> tuple[Load | None, Load | None]:
     """The job's own, if it could pass another; and the greatest that may pass it, if it is long."""
     program, steps = placement.program, placement.stepwise
+    if steps is None and program.slot_bytes < _LONG_BYTES:
+        return (program.slot_bytes, placement.device_bytes), None
     work = program.output_bytes if placement.only_reads else program.slot_bytes
     is_in_steps = steps is not None and not placement.only_reads
-    own = None if is_in_steps else Load(work, placement.device_bytes)
+    own = None if is_in_steps else (work, placement.device_bytes)
     if not is_in_steps and work < _LONG_BYTES:
         return own, None
     lanes = [way.lane_bytes for way in steps.ways if isinstance(way, Pieces)] if steps else []
     room = max([budgets.device_bytes - placement.device_bytes, *lanes])
-    return own, Load(min(work // _SHORTER_BY, _MOST_PASSING_BYTES[budgets.device.kind]), room)
+    return own, (min(work // _SHORTER_BY, _MOST_PASSING_BYTES[budgets.device.kind]), room)
 
 
 def _recovery(demand: Demand, placement: Placement) -> str | None:

@@ -1,7 +1,6 @@
 """Tells the worker where a program's inputs and outputs are, and which of them it may have already."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
 
 from gpu import messages as m
 from gpu.memory.cache import CacheKey
@@ -18,28 +17,30 @@ Holder = Lease | Content | SegmentPart
 _LEAST_CACHED_BYTES = 64 * KIB
 
 
-@dataclass
 class Operands:
-    sources: list[Source] = field(default_factory=list)
-    targets: list[Extents] = field(default_factory=list)
-    files: list[int] = field(default_factory=list)  # the descriptors that those number
-    owners: list[Held] = field(default_factory=list)  # what must stay while the worker may touch it
-    cacheable: dict[int, tuple[CacheTag, CacheKey]] = field(default_factory=dict)  # by input
-    shared: dict[int, tuple[SegmentPart, bool]] = field(default_factory=dict)  # by file, and whether it is the input
-    # Datasets that need not be read from their files while the card has them.
-    unread: dict[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
+    __slots__ = ("cacheable", "files", "owners", "shared", "sources", "targets", "unread")
 
-    def places(self, holder: Holder, start: int, sizes: Sequence[int], is_input: bool = True) -> list[Extents]:
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self.targets: list[Extents] = []
+        self.files: list[int] = []  # the descriptors that those number
+        self.owners: list[Held] = []  # what must stay while the worker may touch it
+        self.cacheable: dict[int, tuple[CacheTag, CacheKey]] = {}  # by input
+        self.shared: dict[int, tuple[SegmentPart, bool]] = {}  # by file, and whether it is the input
+        # Datasets that need not be read from their files while the card has them.
+        self.unread: dict[str, Callable[[], Awaitable[None]]] = {}
+
+    def places(self, holder: Holder, start: int, sizes: list[int], is_input: bool = True) -> list[Extents]:
         """One after another in the holder."""
         self.owners.append(holder)
-        if isinstance(holder, Lease | InMemory):
-            return packed([*sizes], holder.offset + start)
+        if isinstance(holder, (Lease, InMemory)):
+            return packed(sizes, holder.offset + start)
         if isinstance(holder, SegmentPart):
             self.shared[len(self.files)] = holder, is_input
             start += holder.start
             holder = holder.segment.file
         self.files.append(holder.descriptor)
-        return packed([*sizes], start, len(self.files) - 1)
+        return packed(sizes, start, len(self.files) - 1)
 
     def allow_caching(self, number: int, tag: CacheTag | None, start: int, size: int) -> bool:
         """For an input that is these bytes of a dataset."""

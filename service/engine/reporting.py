@@ -19,9 +19,10 @@ class Stages:
 
     def lap(self, stage: str, within: dict[str, float] | None = None) -> None:
         """The worker's stages `within` it are listed by themselves."""
-        now, within = time.perf_counter(), within or {}
-        self._seconds[stage] = max(0.0, now - self._since - sum(within.values()))
-        self._seconds |= within
+        now = time.perf_counter()
+        self._seconds[stage] = max(0.0, now - self._since - sum(within.values())) if within else now - self._since
+        if within:
+            self._seconds |= within
         self._since = now
 
     def report(self, metrics: Metrics, device: str, algorithm: str) -> dict[str, str]:

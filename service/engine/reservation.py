@@ -50,6 +50,9 @@ class SharedPlaces(NamedTuple):
     result: SegmentPart | None = None
 
 
+NONE_SHARED = SharedPlaces()
+
+
 class Reserver:
     def __init__(
         self, resources: Resources, held: ExitStack, answer_file: Callable[[int], Awaitable[OnDisk]] | None = None
@@ -99,9 +102,9 @@ class Reserver:
         self, plan: ArrayPlan, placement: Placement, content: Content | None, start: int, shared: SharedPlaces
     ) -> Reservation:
         # NumPy could be crashed by items that change under it. The card has copies of its own.
-        shared = shared if self.budgets.is_whole_on_card(placement) else SharedPlaces()
+        shared = shared if shared is NONE_SHARED or self.budgets.is_whole_on_card(placement) else NONE_SHARED
         present, demand = shared.data or content, plan.demand
-        stays = isinstance(present, InMemory | SegmentPart) or placement.data_on_disk
+        stays = isinstance(present, (InMemory, SegmentPart)) or placement.data_on_disk
         sizes = (
             0 if stays else demand.data_bytes,
             0 if placement.answer_on_disk or shared.result else demand.result_bytes,

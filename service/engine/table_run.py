@@ -201,7 +201,13 @@ class TableRun:
             return column if column.file is None else replace(column, file=numbers.index(column.file))
 
         sources, targets = map(renumbered, ask.sources), map(renumbered, ask.targets)
-        operands = Operands([*sources], [*targets], files, [memory, data := self._table.data])
+        operands, data = Operands(), self._table.data
+        operands.sources, operands.targets, operands.files, operands.owners = (
+            [*sources],
+            [*targets],
+            files,
+            [memory, data],
+        )
         for number, (source, size) in enumerate(zip(ask.sources, ask.program.input_sizes, strict=True)):
             if isinstance(data, InMemory) and data.tag and source.file is None and len(source.extents) == 1:
                 start = source.extents[0][0] - data.offset

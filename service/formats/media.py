@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import PurePath
 
@@ -67,7 +68,8 @@ def format_of_name(path: str) -> FormatName | None:
     return _BY_EXTENSION.get(PurePath(plain_name(path)).suffix.lower())
 
 
-def raw_headers(schema: Schema) -> dict[str, str]:
+@lru_cache(maxsize=256)
+def raw_headers(schema: Schema) -> Mapping[str, str]:
     """What raw bytes do not say."""
     names = [type_name(column.dtype) for column in schema.columns]
     headers = dict(zip(("sortyard-dtype", "sortyard-value-dtype"), names, strict=False))

@@ -90,7 +90,8 @@ class Admission:
         if claim:
             claim.used += size
             self._claimed_bytes += size
-            self._enrol(claim)
+            if not (claim.used and claim.number):
+                self._enrol(claim)
         if self._waiters and (size < 0 or not claim):
             self._look_soon()
 

@@ -55,6 +55,10 @@ class Budgets(NamedTuple):
     def is_whole_on_card(self, placement: Placement) -> bool:
         return self.device.kind == "cuda" and placement.stepwise is None
 
+    def may_cache(self, placement: Placement) -> bool:
+        """An integrated GPU would hold the same bytes twice in the same memory."""
+        return self.is_whole_on_card(placement) and not self.device.integrated
+
     def fits(self, placement: Placement) -> bool:
         in_memory = placement.device_bytes <= self.device_bytes and placement.host_bytes <= self.host_bytes
         return in_memory and (not placement.disk_bytes or placement.disk_bytes <= self.disk_capacity())

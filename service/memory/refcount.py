@@ -1,7 +1,7 @@
 """Resources that must outlive a cancelled request while a thread or process still uses them."""
 
 import asyncio
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
 from typing import Any, Self, TypeVar
@@ -10,7 +10,7 @@ T = TypeVar("T")
 H = TypeVar("H", bound="Held")
 
 
-class Held(ABC):
+class Held:  # no ABC, which would slow each `isinstance`
     """Freed when its last holder releases it. Only the event loop's thread counts holders."""
 
     _holders = 1

@@ -26,6 +26,9 @@ class FairLine(Generic[T]):
         self._now_serving = 0.0
         self._arrivals = count()
 
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
     def add(self, item: T, owner: str, priority: Priority, since: float | None = None) -> None:
         """`since` is when it began to wait, on the monotonic clock."""
         if owner not in self._waiting:  # time away earns nothing

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import NamedTuple
 
 from gpu import messages as m
 from gpu.channel import SPIN_SECONDS
@@ -52,11 +51,8 @@ class QueueTicket(Held):
         self.progress = max(self.progress, _COMPUTED * share_of_task)
 
 
-class Load(NamedTuple):
-    """What a job asks of the worker, or the most that one may ask if it is to pass a long job."""
-
-    work_bytes: int
-    device_bytes: int
+# The bytes that a job works on and those that it takes of the device, or the most of both for passing a long job.
+Load = tuple[int, int]
 
 
 @dataclass(slots=True, eq=False)
@@ -72,8 +68,7 @@ class _Entry:
     crashed_once: bool = False
 
     def may_pass(self, most: Load) -> bool:
-        load = self.load
-        return load is not None and load.work_bytes <= most.work_bytes and load.device_bytes <= most.device_bytes
+        return self.load is not None and all(own <= bound for own, bound in zip(self.load, most, strict=True))
 
     def close(self, outcome: m.Finished | Problem | None) -> None:
         for lease in self.leases:
@@ -152,13 +147,12 @@ class JobQueue:
             self._sent[0].ticket.advance(share)
 
     def finish(self, outcome: m.Finished) -> None:
-        entry = next(entry for entry in self._sent if entry.job.id == outcome.id)
-        if entry is self._sent[0]:
-            self._charge(entry)
+        if self.is_running(outcome.id):
+            self._charge(entry := self._sent.popleft())
         else:
+            self._sent.remove(entry := next(entry for entry in self._sent if entry.job.id == outcome.id))
             self._waiting.charge(entry.ticket.tenant.name, seconds := sum(outcome.seconds.values()))
             self._since += seconds
-        self._sent.remove(entry)
         self._long = None if entry is self._long else self._long
         entry.ticket.advance(outcome.failure is None)
         entry.close(outcome)
@@ -212,7 +206,7 @@ class JobQueue:
 
     def _next_to_send(self) -> _Entry | None:
         if self._long is None or (most := self._long.gives_way_to) is None:
-            return self._next() if self._has_room() else None
+            return self._next() if (self._waiting or self._interrupted) and self._has_room() else None
         if sum(entry.weight for entry in self._sent if entry.job.passes == self._long.job.id) >= _PASSING_AT_ONCE:
             return None
         return self._waiting.pop_first(lambda entry: entry.may_pass(most))
