@@ -4,6 +4,7 @@ import select
 import socket
 import sys
 import threading
+import time
 from collections import deque
 from typing import Any, Generic, TypeVar
 
@@ -57,7 +58,10 @@ class ParentChannel(Generic[Incoming]):
         with self._sending:
             self._socket.sendall(frame(message))
 
-    def receive(self) -> Incoming:
+    def receive(self, spin_seconds: float = 0) -> Incoming:
+        until = time.perf_counter() + spin_seconds
+        while not self._unread and time.perf_counter() < until and not self._poll.poll(0):
+            pass
         while not self._unread:
             self._read()
         return self._unread.popleft()

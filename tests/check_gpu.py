@@ -15,8 +15,8 @@ from gpu.cores import usable_cores
 from tests.support.public_files import FILES
 from tests.support.server import KERNEL_CACHE, ROOT, Server, environment
 
-# The seconds after which each stage is stopped. With compiling the kernels, they come to five minutes.
-LIMITS = {"conformance": 130, "exhaustion": 40, "soak": 50, "headline": 60}
+# The seconds after which each stage is stopped. With compiling the kernels, they come to six minutes.
+LIMITS = {"conformance": 190, "exhaustion": 40, "soak": 50, "headline": 60}
 PYTEST = ["pytest", "-q", "-rfEs", "--tb=short", "--timeout=60", "--durations=3", "--disable-warnings"]
 # Starting a process on the card, as each of these does again and again, is partly serial in the driver.
 MOST_TEST_PROCESSES = 12

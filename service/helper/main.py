@@ -8,7 +8,7 @@ from functools import cached_property
 from mmap import mmap
 from typing import TYPE_CHECKING
 
-from gpu.channel import ParentChannel
+from gpu.channel import SPIN_SECONDS, ParentChannel
 from gpu.child import become_child
 from service.core.errors import Problem, out_of_memory
 from service.formats import codec
@@ -79,7 +79,7 @@ class _Helper:
 
     def _ask(self, ask: m.Ask | m.Sent) -> tuple[m.Granted, int | None]:
         self._channel.send(ask)
-        reply = self._channel.receive()
+        reply = self._channel.receive(SPIN_SECONDS)
         if isinstance(reply, m.Refused):
             raise reply.problem()
         assert isinstance(reply, m.Granted)

@@ -78,6 +78,10 @@ class FairSemaphore:
         self._line = FairLine[tuple[str, asyncio.Future[None]]]()
         self._held = Counter[str]()
 
+    @property
+    def held(self) -> int:
+        return self._held.total()
+
     def is_full(self, owner: str) -> bool:
         return self._held[owner] >= self._most or self._held.total() > self._most
 

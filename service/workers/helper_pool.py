@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
+from gpu.channel import SPIN_SECONDS
 from gpu.cores import usable_cores
 from gpu.memory.units import MIB
 from service.core.errors import Problem, out_of_memory
@@ -27,6 +28,7 @@ _RETIRE_AFTER_BYTES = 128 * MIB
 _MOST_SHORTAGES = 16
 # Work on so little has helpers of its own to go to, when the others are busy.
 _SMALL_INPUT_BYTES = MIB
+_BRIEF_INPUT_BYTES, _SPINS = 4 * MIB, 4
 
 
 class HelperDied(Problem):
@@ -67,6 +69,7 @@ class Helper:
         self._arena = arena
         self.held: list[Held] = []  # what it may touch, and its own memory
         self.is_idle = self.is_reusable = True
+        self.spin_seconds = 0.0
 
     async def start(self) -> None:
         fd = self._arena.fd
@@ -90,7 +93,7 @@ class Helper:
 
     async def exchange(self, message: m.ToHelper, files: Sequence[int] = ()) -> m.FromHelper:
         self.is_idle = self.is_reusable = False
-        reply: m.FromHelper | None = await self._child.ask(message, files)
+        reply: m.FromHelper | None = await self._child.ask(message, files, self.spin_seconds)
         if reply is None:
             raise self._death()
         if isinstance(reply, m.Refused):
@@ -135,6 +138,9 @@ class HelperPool:
             else:
                 borrowed = Helper(self._arena)
                 await borrowed.start()
+            # A small table's few exchanges each take less time than waking up does, so a lone one is stayed awake for.
+            is_brief = input_bytes <= _BRIEF_INPUT_BYTES and self._turns.held == 1
+            borrowed.spin_seconds = _SPINS * SPIN_SECONDS * is_brief
             borrowed.held = [lease.retain() for lease in leases]
             try:
                 with without_waiting():

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import socket
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -56,11 +57,15 @@ class Child(asyncio.Protocol):
                 return
         self._transport.write(frame(message))
 
-    async def ask(self, message: Struct, files: Sequence[int] = ()) -> Any:
+    async def ask(self, message: Struct, files: Sequence[int] = (), spin_seconds: float = 0) -> Any:
         """The next message that `on_message` returns, or None if the process dies first."""
         reply = self._reply = asyncio.get_running_loop().create_future()
         self.send(message, files)
-        await asyncio.wait([reply, self.exited], return_when=asyncio.FIRST_COMPLETED)
+        until = time.perf_counter() + spin_seconds
+        while not reply.done() and time.perf_counter() < until:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        if not reply.done():
+            await asyncio.wait([reply, self.exited], return_when=asyncio.FIRST_COMPLETED)
         return reply.result() if reply.done() else None
 
     def kill(self) -> None:
