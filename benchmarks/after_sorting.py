@@ -22,7 +22,7 @@ from benchmarks.tables.data import URLS, Source, connect, quoted, sync
 Call = Callable[[], Any]
 
 PARTS = ("rank", "unique", "quantile", "window", "lines")
-_LINE_BYTES = 64  # about
+_LINE_BYTES = 54  # about
 
 
 def _compare(

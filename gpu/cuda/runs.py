@@ -12,7 +12,7 @@ from gpu.cuda.items import rows_of
 from gpu.cuda.pinning import PinnedArena
 from gpu.cuda.radix import RadixSort
 from gpu.cuda.transfer import Buffers, Rows
-from gpu.cuda.tuning import SCATTERED, Tuning
+from gpu.cuda.tuning import RANK_TILE_BITS, Tuning
 from gpu.memory.units import ceil_div
 from gpu.ordering import key_order
 from gpu.run import Lengths, Run
@@ -34,7 +34,7 @@ class _Marks(NamedTuple):
 
 
 def _groups_places(task: RunTask, tuning: Tuning) -> bool:
-    """Writes all over a row that outgrows the cache cost far more than a radix pass that brings neighbours together."""
+    """Writes all over a row that outgrows the cache cost far more than radix passes that bring neighbours together."""
     return isinstance(task, Rank) and task.row_length >= tuning.repairs_from and task.count < 2**31
 
 
@@ -78,16 +78,21 @@ def rank(task: Rank, run: Run, card: Card, arena: PinnedArena) -> None:
     if not _groups_places(task, card.tuning):
         card.launch("rank_runs", card.blocks_for(count), *words, 0, 0, 0)
         return
-    # The ranks wait in the result's own room, which the one pass leaves free again.
     *_, spare_places, spare_ranks, scratch, _ = layout.addresses(run.block, _buffers(task, card.tuning))
+    bits = (count - 1).bit_length()
+    passes, shift = max(1, ceil_div(bits - RANK_TILE_BITS, 8)), 32 - bits
+    # The result's own room is one of the sort's two sides, and the last pass leaves it free again.
     places, ranks = Buffers(out, spare_places), Buffers(out + 4 * count, spare_ranks)
-    shift, by_leading_byte = 32 - (count - 1).bit_length(), key_order("<u4", SortKey(0, bits=(24, 32)))
+    if passes % 2 == 0:
+        places.swap()
+        ranks.swap()
     card.launch("rank_runs", card.blocks_for(count), *words, places.current, ranks.current, shift)
-    RadixSort(card, Rows(0, 1, count), places, by_leading_byte, ranks, 4, scratch).run(number_items=False)
+    by_leading_bytes = key_order("<u4", SortKey(0, bits=(32 - 8 * passes, 32)))
+    RadixSort(card, Rows(0, 1, count), places, by_leading_bytes, ranks, 4, scratch).run(number_items=False)
     if places.current == out:  # they were grouped already
         card.launch("rank_runs", card.blocks_for(count), *words, 0, 0, 0)
     else:
-        blocks = ceil_div(count, card.tuning.threads * SCATTERED)
+        blocks = ceil_div(count, 1 << RANK_TILE_BITS)
         card.launch("scatter_ranks", blocks, *words, places.current, ranks.current, shift)
 
 

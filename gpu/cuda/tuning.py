@@ -8,7 +8,7 @@ BINS = 256
 REPAIR_THREADS, REPAIR_ITEMS = 256, 8
 LONGEST_SHORT_RUN = 32  # of ties, which the repair ranks by itself
 SPLIT_ITEMS = 8
-SCATTERED = 4  # ranks, by each thread
+RANK_TILE_BITS = 13  # a block puts so many bits of places in order, in shared memory
 CSV_CHUNK = 256  # the bytes that one thread reads
 
 # Larger tiles mean longer runs in each store; these are the largest that 64 registers hold.

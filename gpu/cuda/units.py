@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu import csv_grammar, selection
-from gpu.cuda.tuning import CSV_CHUNK, LONGEST_SHORT_RUN, REPAIR_ITEMS, REPAIR_THREADS, SCATTERED, SPLIT_ITEMS, Tuning
+from gpu.cuda.tuning import (
+    CSV_CHUNK,
+    LONGEST_SHORT_RUN,
+    RANK_TILE_BITS,
+    REPAIR_ITEMS,
+    REPAIR_THREADS,
+    SPLIT_ITEMS,
+    Tuning,
+)
 
 SOURCE_DIR = Path(__file__).parent / "kernels"
 
@@ -30,7 +38,11 @@ def units(tuning: Tuning) -> list[Unit]:
         Unit("rearrange.cu", ("gather", "take_field", "copy_strided", "swap_bytes", "widen"), {}),
         Unit("generate.cu", ("generate",), {}),
         Unit("rows.cu", ("list_tiles", "list_windows", "mark_heads"), {}),
-        Unit("runs.cu", (*_MARKING, "list_marks", "take_runs", "rank_runs", "scatter_ranks"), {"SCATTERED": SCATTERED}),
+        Unit(
+            "runs.cu",
+            (*_MARKING, "list_marks", "take_runs", "rank_runs", "scatter_ranks"),
+            {"RANK_TILE": 1 << RANK_TILE_BITS},
+        ),
         Unit("search.cu", ("first_descent", "search_sorted"), {}),
         Unit("filling.cu", ("mark_present", "take_items", "take_row_ends"), {}),
         Unit("quantile.cu", ("take_quantile",), {}),

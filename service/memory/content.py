@@ -24,6 +24,7 @@ class CacheTag:
 
     id: str
     was_cached: bool = False  # at the end of its last job
+    head: bytes | None = None  # its first bytes, which each job looks at
 
 
 class InMemory(Held):

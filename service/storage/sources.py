@@ -16,6 +16,7 @@ from service.memory.content import Content, InMemory, OnDisk
 from service.memory.segments import SegmentPart
 
 SPOOLED_BYTES = 16 * MIB  # at a time
+_HEAD_BYTES = 1024
 
 
 class RawLayout(NamedTuple):
@@ -90,7 +91,11 @@ class ContentSource:
         self.size: int | None = content.size
 
     async def peek(self, size: int) -> bytes:
-        return await self._content.read(self._position, size)
+        if (tag := self._content.tag) is None or self._position + size > _HEAD_BYTES:
+            return await self._content.read(self._position, size)
+        if tag.head is None:
+            tag.head = await self._content.read(0, _HEAD_BYTES)
+        return tag.head[self._position : self._position + size]
 
     def skip(self, size: int) -> None:
         self._position += size

@@ -236,3 +236,10 @@ def test_disorder_by_two_keys_along_any_axis(bench, dtype, length, descending, a
     )
     [got] = bench.run_program(Program.of(task), [major[order], minor[order].astype(">i2"), edges])
     assert got.tolist() == [min(descents, default=-1)]
+
+
+@pytest.mark.parametrize("count", [2**16 + 77, 2**21 + 77, 2**22 + 77])
+def test_ranks_that_take_one_pass_or_two_to_go_back(bench, count):
+    x = np.random.default_rng(0).integers(0, 250, count, np.uint8)
+    [got] = compute(bench, "rank", x, method="min")
+    assert_equal(got, np.r_[0, np.bincount(x).cumsum()][x] + 1)

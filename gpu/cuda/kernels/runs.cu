@@ -257,17 +257,14 @@ KERNEL rank_runs(const RankArgs args) {
   }
 }
 
-// The places are grouped by their leading bits, so the writes of blocks that run together meet in the cache.
-// That needs blocks to go through the items in order, and so a grid that covers them all with SCATTERED each.
+// The places are a permutation, and grouped by their leading bits. So a tile of them holds just its own, in some order.
 KERNEL scatter_ranks(const RankArgs args) {
-  const u64 first = u64(blockIdx.x) * blockDim.x * SCATTERED + threadIdx.x;
-  u32 places[SCATTERED], ranks[SCATTERED];
-#pragma unroll
-  for (int i = 0; i < SCATTERED; ++i) {
-    const u64 item = smaller<u64>(first + i * blockDim.x, args.count - 1);
-    places[i] = args.places[item], ranks[i] = args.ranks[item];
-  }
-#pragma unroll
-  for (int i = 0; i < SCATTERED; ++i)
-    if (first + i * blockDim.x < args.count) args.out[places[i] >> args.shift] = finished(ranks[i], args.method);
+  __shared__ u32 ranks[RANK_TILE];
+  const u64 first = u64(blockIdx.x) * RANK_TILE;
+  const u32 count = smaller<u64>(RANK_TILE, args.count - first);
+#pragma unroll 4
+  for (u32 i = threadIdx.x; i < count; i += blockDim.x)
+    ranks[(args.places[first + i] >> args.shift) % RANK_TILE] = args.ranks[first + i];
+  __syncthreads();
+  for (u32 i = threadIdx.x; i < count; i += blockDim.x) args.out[first + i] = finished(ranks[i], args.method);
 }
