@@ -199,6 +199,10 @@ class TextTableReader(TableReader):
     def found_column(self, column: int, purpose: Purpose) -> pa.ChunkedArray:
         """The values of a column that `find_rows` was given. It is asked once for each purpose."""
 
+    def cell_ranges(self, rows: RowRanges) -> RowRanges | None:
+        """Where the text of the one column lies, if that is each of these rows as it stands."""
+        return None
+
     @abstractmethod
     def finder(self, columns: Sequence[int]) -> Task | None:
         """For a plan: any task that finds the rows, for a job that computes on these columns."""

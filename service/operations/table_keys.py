@@ -57,8 +57,11 @@ class RowKeys(NamedTuple):
     def of(cls, table: Table, groups: Sequence[int], by: Sequence[int] = (), options: KeyOptions | None = None) -> Self:
         context = table.context
         grouping = [make_key(context, table.field(at).name, table.groups(at)) for at in groups]
-        named = [(table.field(at).name, table.keys(at)) for at in by]
-        ordered = ordered_keys(table, named, options) if options and by else []
+        if options and len(by) == 1 and not options.key and (key := table.key_in_place(by[0])):
+            ordered = [(key, options.key_at(0))]
+        else:
+            named = [(table.field(at).name, table.keys(at)) for at in by]
+            ordered = ordered_keys(table, named, options) if options and by else []
         return cls(
             [word for key in grouping for word in _words(context, key)],
             [(word, model) for key, model in ordered for word in _words(context, key)],

@@ -9,6 +9,7 @@ from service.formats.helper_budget import Chore
 from service.formats.interface import TableReader
 from service.tables.context import TableContext
 from service.tables.gather import AnswerColumn
+from service.tables.keys import Key
 from service.tables.output import Output
 from service.tables.store import ColumnStore
 
@@ -37,6 +38,10 @@ class Table:
 
     def keys(self, column: int) -> pa.ChunkedArray:
         return self._reader.compared(column, self._cells[column], as_groups=False)
+
+    def key_in_place(self, column: int) -> Key | None:
+        """In byte order, if the worker can rank the column's text where it lies. It spares a copy of that."""
+        return None
 
     def groups(self, column: int) -> pa.ChunkedArray:
         return self._reader.compared(column, self._cells[column], as_groups=True)

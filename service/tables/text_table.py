@@ -2,9 +2,11 @@
 
 import pyarrow as pa
 
-from service.formats.interface import Purpose, TableReader, TextTableReader
+from service.formats.interface import Purpose, RowRanges, TableReader, TextTableReader
+from service.tables import text_keys
 from service.tables.context import TableContext
 from service.tables.gather import AnswerColumn
+from service.tables.keys import Key
 from service.tables.ranges import ByteRanges
 from service.tables.table import Table
 from service.tables.workspace import RegionWorkspace
@@ -43,15 +45,22 @@ class TextTable(Table):
     def keys(self, column: int) -> pa.ChunkedArray:
         return self._found(column, "keys")
 
+    def key_in_place(self, column: int) -> Key | None:
+        is_reachable = self.rows and self._workspace.column(self.ranges.text).place.file is None
+        cells = self.reader.cell_ranges(self.ranges) if is_reachable else None
+        return cells and Key(text_keys.ranks(self.context, self._byte_ranges(cells)), [None], None)
+
     def groups(self, column: int) -> pa.ChunkedArray:
         return self._found(column, "groups")
 
     def part(self, column: int) -> AnswerColumn:
         assert column == ROWS
-        text, starts, stops, terminator = self.ranges
-        bounds = [self._workspace.column(items) for items in (starts, stops) if items is not None]
-        rows = ByteRanges(bounds, self._workspace.column(text), text)
-        return AnswerColumn(pa.field("", pa.large_binary()), rows, terminator=terminator)
+        rows = self._byte_ranges(self.ranges)
+        return AnswerColumn(pa.field("", pa.large_binary()), rows, terminator=self.ranges.terminator)
+
+    def _byte_ranges(self, ranges: RowRanges) -> ByteRanges:
+        bounds = [self._workspace.column(items) for items in (ranges.starts, ranges.stops) if items is not None]
+        return ByteRanges(bounds, self._workspace.column(ranges.text), ranges.text)
 
     def _found(self, column: int, purpose: Purpose) -> pa.ChunkedArray:
         """An operation asks once for each column that it uses, so the cells can go after the last."""

@@ -70,6 +70,19 @@ class LinesReader(TextTableReader):
     def found_column(self, column: int, purpose: Purpose) -> pa.ChunkedArray:
         return self.workspace.keep(self.schema, self.batches([0]), self.cell_bytes([0]))[0]
 
+    def cell_ranges(self, rows: RowRanges) -> RowRanges:
+        if rows.stops is not None:
+            return rows
+        starts, stops = self.workspace.array(np.int64, self.rows), self.workspace.array(np.int64, self.rows)
+
+        def note(first: int) -> None:
+            part = slice(first, first + self._step)
+            starts[part] = rows.starts[:-1][part]
+            np.subtract(rows.starts[1:][part], 1, out=stops[part])
+
+        self._memory.each(note, list(range(0, self.rows, self._step)), 0)
+        return RowRanges(self._text, starts, stops)
+
     def finder(self, columns: Sequence[int]) -> None:
         return None
 
