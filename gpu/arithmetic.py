@@ -7,7 +7,9 @@ from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpu.bfloat16 import rounded
 from gpu.tasks import Scan, ScanOp
 
 
@@ -23,6 +25,10 @@ class Arithmetic(NamedTuple):
         if self.word.kind == "f":
             return int(np.float64(value).view(np.uint64))
         return int(value) % 2**64
+
+    def empty_as(self, dtype: str) -> NDArray[Any]:
+        """Not by way of the word, which need not hold it: the greatest of no unsigned items may be negative."""
+        return rounded(np.array([self.empty]), dtype)
 
 
 def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:

@@ -51,6 +51,7 @@ class _Scanner:
         self._results = results
         self._is_time = columns[0].dtype.kind in "mM"
         self._out = results[0].view(np.int64) if self._is_time else results[0]
+        self._empty = self._numbers.empty_as(INDEX if self._is_time else task.out_dtype)
         self._checks = self._numbers.word.kind != "f" and not task.wrap
         self.fresh = _Carry(self._numbers.start, task.overflowed, task.initial is not None)
 
@@ -94,10 +95,9 @@ class _Scanner:
             if bad.any():
                 bad = np.logical_or.accumulate(bad, axis=1)
         shown = slice(None, -1) if task.exclusive else slice(1, None)
-        results = totals[:, shown]
+        results = rounded(totals[:, shown], INDEX if self._is_time else task.out_dtype)
         if task.exclusive and task.initial is None:
-            results = np.where(has_items[:, :-1], results, np.array(numbers.empty, numbers.word))
-        results = rounded(results, INDEX if self._is_time else task.out_dtype)
+            results = np.where(has_items[:, :-1], results, self._empty)
         return results, bad[:, shown] & ~nulls, _Carry(totals[:, -1].copy(), bad[:, -1], has_items[:, -1])
 
 

@@ -63,6 +63,7 @@ def test_totals_skip_nulls_and_take_empty_rows(server, reverse):
     assert totals("[[1,2,3],[],[4]]", op="prod", initial=2, slice="1:") == [2, 8]
     assert totals("[[],[]]", op="count") == [0, 0]
     assert totals("[]") == [0.0]
+    assert totals("[[3],[]]", dtype="uint8", op="max", out_dtype="int16") == [3, -32768]
     assert totals("[[null,1,2,null],[],[null],[5]]") == [3, None, None, 5]
     assert totals('[[null,1,"NaN",null],[null,2,null,null]]') == ["NaN", 2.0]
     assert totals("[[null,1],[3,null],[null,null]]", axis=0, op="max") == [3, 1]

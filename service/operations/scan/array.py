@@ -6,7 +6,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpu.arithmetic import arithmetic
-from gpu.bfloat16 import rounded
 from gpu.program import Program, ProgramBuilder
 from gpu.tasks import INDEX, MASK, Arrange, MarkPresent, RowEnds, Scan, Take, little_endian, missing_bits
 from service.core.errors import Problem
@@ -94,8 +93,7 @@ def _totals(
         marked = (MASK, [results[1]] * 2) if column.nullable else (column.dtype, results)
         results = _add_fill(build, replace(latest, reverse=task.reverse), column, results[0], marked, edges)
     elif options.op != "fill":
-        numbers = arithmetic(task)
-        filler = int.from_bytes(rounded(np.array([numbers.empty], numbers.word), column.dtype).tobytes(), "little")
+        filler = int.from_bytes(arithmetic(task).empty_as(column.dtype).tobytes(), "little")
     shape = tuple(length for axis, length in enumerate(task.full_shape) if axis != (task.axis or 0)) or (task.rows,)
     outputs = []
     for slot, dtype, empty in zip(results, (column.dtype, MASK), (filler, 1), strict=False):
