@@ -7,6 +7,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import tempfile
 import time
 
 import httpx
@@ -15,6 +16,7 @@ import yaml
 from distributed import Client, Security
 from prometheus_client.parser import text_string_to_metric_families
 
+import sortyard
 from service.core.settings import Settings
 from tests.support.server import ROOT
 
@@ -202,6 +204,18 @@ def test_the_policies_open_only_the_paths_that_dask_needs():
 
 def make_certificates(folder):
     return subprocess.run(["sh", CLUSTER / "make-certificates", folder], capture_output=True).returncode
+
+
+def test_the_sidecar_serves_where_its_application_calls(start):
+    pod = yaml.safe_load((DEPLOY / "sidecar" / "pod.yaml").read_text())["spec"]
+    both = *pod["initContainers"], *pod["containers"]
+    settings, own = ({variable["name"]: variable["value"] for variable in one["env"]} for one in both)
+    assert all({"name": "socket", "mountPath": "/run/sortyard"} in one["volumeMounts"] for one in both)
+    with tempfile.TemporaryDirectory() as folder:
+        env = {name: value.replace("/run/sortyard", folder) for name, value in (settings | own).items()}
+        start(env=env | {"SORTYARD_DEVICE": "cpu"})
+        with sortyard.Client(env["SORTYARD_URL"]) as client:
+            assert client.sort([2, 1]) == [1, 2]
 
 
 def test_certificates_are_private_and_never_overwritten(tmp_path):
