@@ -188,6 +188,11 @@ class JobOptions(_Layout):
         return None
 
     @property
+    def rows_for_each_group(self) -> int | None:
+        """The most that a table's answer has, if that does not depend on the group's size."""
+        return None
+
+    @property
     def moves_whole_records(self) -> bool:
         """If so, a structured .npy file needs no decoding, and is planned as an array."""
         return False

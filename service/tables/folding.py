@@ -6,7 +6,9 @@ import pyarrow.compute as pc
 
 from service.core.errors import Problem, quote
 from service.formats.arrow import layouts
+from service.formats.helper_budget import HelperBudget
 from service.formats.spelling import characters, offsets_of
+from service.tables.store import joining_bytes
 from service.tables.table import Table
 
 _WORKING_GROWTH = 64  # for each byte of a piece
@@ -16,6 +18,16 @@ _LONG_RUN = 255  # a count of digits from here on takes four more bytes
 def is_text(type: pa.DataType) -> bool:
     type = type.value_type if pa.types.is_dictionary(type) else type
     return layouts.is_bytes(type) or layouts.is_view(type)
+
+
+def working_bytes(memory: HelperBudget, size: int) -> int:
+    """For folding so much text."""
+    folding = memory.in_flight(_WORKING_GROWTH * min(size, _piece_bytes(memory)), _WORKING_GROWTH * size)
+    return folding + joining_bytes(memory, size)
+
+
+def _piece_bytes(memory: HelperBudget) -> int:
+    return min(1 << 20, memory.budget >> 12)
 
 
 def folded(table: Table, name: str, column: pa.ChunkedArray, is_natural: bool) -> pa.ChunkedArray:
@@ -36,7 +48,7 @@ def folded(table: Table, name: str, column: pa.ChunkedArray, is_natural: bool) -
             raise Problem("unsupported_type", detail) from None
         return _with_counted_digits(lower) if is_natural else lower
 
-    pieces, sizes, most = list[pa.Array](), [0], min(1 << 20, context.memory.budget >> 12)
+    pieces, sizes, most = list[pa.Array](), [0], _piece_bytes(context.memory)
     for chunk in column.chunks:
         for first in range(0, len(chunk), context.part_rows):
             with context.memory.using(32 * context.part_rows):

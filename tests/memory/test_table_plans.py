@@ -15,6 +15,10 @@ JOBS = [
     ("arrow", "sort", {"by": "remark", "format": "parquet"}),
     ("parquet", "sort", {"by": "price", "group_by": "mode", "limit": 3, "format": "csv"}),
     ("parquet", "sort", {"by": "remark"}),
+    ("arrow", "sort", {"by": "remark", "key": "natural"}),
+    ("tsv", "unique", {"by": "remark", "key": "lower", "counts": True}),
+    ("parquet", "rank", {"by": "price", "group_by": "mode"}),
+    ("arrow", "quantile", {"column": "units", "group_by": "mode", "q": 0.5}),
 ]
 
 

@@ -51,8 +51,8 @@ class Cells:
     @cached_property
     def answer_rows(self) -> int:
         options, rows = self._job.options, self._job.rows
-        if (limit := getattr(options, "limit", None)) is not None and options.within is None:
-            rows = min(rows, limit * _distinct([self.columns[at].sample for at in self.use.groups], rows))
+        if (each := options.rows_for_each_group) is not None and options.within is None:
+            rows = min(rows, each * _distinct([self.columns[at].sample for at in self.use.groups], rows))
         return len(range(rows)[slice(*options.slice)]) if options.slice else rows
 
     def working_bytes(self) -> int:

@@ -12,6 +12,7 @@ from service.helper.estimate.answer import PlannedAnswer
 from service.helper.estimate.cells import Cells
 from service.helper.estimate.job import PlannedJob
 from service.operations.table_operation import TableOperation
+from service.tables import folding
 from service.tables.outlook import TableOutlook
 from service.workers import helper_protocol as m
 
@@ -44,13 +45,15 @@ def estimate(job: PlannedJob, operation: TableOperation) -> m.Estimate:
 
 def _way(job: PlannedJob, cells: Cells, program: Program | None, carries: bool) -> m.Way:
     memory, rows, answer = job.context.memory, job.rows, PlannedAnswer(job, cells)
-    read = job.copied_bytes + cells.region_bytes
+    folded = _folded_bytes(job, cells)
+    read = job.copied_bytes + cells.region_bytes + folded
     held = read + 16 * rows * job.moves_rows  # where each row starts and stops
     inputs = _input_bytes(job, program)
     results = program.output_bytes * max(1, len(job.use.added)) if program else 0
 
     kept = memory.total + cells.kept_bytes
     keying = memory.in_flight(_KEYING_BYTES * min(rows, job.context.part_rows), _KEYING_BYTES * rows)
+    keying = max(keying, folding.working_bytes(memory, folded))
     decoding = max(cells.working_bytes(), keying)
     left_over = min(decoding, spare_bytes(kept, job.message))  # what a pass took stays charged, unless that is much
     stages = [
@@ -66,6 +69,14 @@ def _way(job: PlannedJob, cells: Cells, program: Program | None, carries: bool) 
     # The helper's own memory cannot spill, so it is given at its most. Regions make up the rest of the fullest stage.
     own, fullest = max(map(charged, stages)), max(stage.region_bytes + charged(stage) for stage in stages)
     return m.Way(program, int(fullest * _MARGIN) - own, kept, own - kept)
+
+
+def _folded_bytes(job: PlannedJob, cells: Cells) -> int:
+    """Text keys that are rewritten before they are compared. Each run of digits gains two bytes in a natural one."""
+    if not job.options.folding:
+        return 0
+    size = sum(cells.columns[at].size + 8 * cells.items for at in cells.use.computed if cells.columns[at].is_text)
+    return size * 3 // 2 if job.options.folding == "natural" else size
 
 
 def _finding_bytes(job: PlannedJob) -> int:

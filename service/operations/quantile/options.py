@@ -20,6 +20,10 @@ class QuantileOptions(JobOptions):
     def computed_names(self) -> tuple[str, ...]:
         return *super().computed_names, *self.column
 
+    @property
+    def rows_for_each_group(self) -> int | None:
+        return len(self.q)
+
     def _clashes(self) -> dict[str, object]:
         return {
             "Give q, from 0 to 1, such as q=0.5 for the median.": not self.q,

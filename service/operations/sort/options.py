@@ -30,6 +30,10 @@ class SortOptions(KeyOptions):
     algorithm: Literal["auto", "radix", "quick"] = Field("auto", description="quick works in place, and is unstable.")
 
     @property
+    def rows_for_each_group(self) -> int | None:
+        return self.limit
+
+    @property
     def moves_whole_records(self) -> bool:
         needs_columns = self.group_by or self.columns or self.within or self.folding or self.output == "check"
         return self.algorithm != "quick" and not needs_columns

@@ -18,6 +18,10 @@ class UniqueOptions(KeyOptions):
     def has_counts(self) -> bool:
         return self.counts or self.top is not None
 
+    @property
+    def rows_for_each_group(self) -> int | None:
+        return self.limit
+
     def _clashes(self) -> dict[str, object]:
         return super()._clashes() | {
             "unique has no groups. Name those columns in by.": self.group_by,
