@@ -109,6 +109,8 @@ class Reserver:
             0 if stays else demand.data_bytes,
             0 if placement.answer_on_disk or shared.result else demand.result_bytes,
         )
+        if later := plan.helper_bytes + demand.second_file_bytes * (not placement.scratch_on_disk):
+            await self._resources.arena.expect(sum(sizes) + plan.encoded_bytes, later)
         lease, result, encoded, room, scratch = await self._leases((*sizes, plan.encoded_bytes), placement)
         if not stays:
             with lease:

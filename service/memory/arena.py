@@ -127,7 +127,7 @@ class Arena:
 
     async def expect(self, size: int, more: int) -> None:
         """Waits until the request can have `size` bytes and is likely to get `more` after those."""
-        if claim := current_claim.get():
+        if (claim := current_claim.get()) and claim.may_wait:
             self._check_quota(claim, pages(size))
             await self.admission.expect(claim, least := claim.used + pages(size), least + more)
 
