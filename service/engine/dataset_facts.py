@@ -1,5 +1,6 @@
 """Finds out what a dataset holds."""
 
+import asyncio
 from contextlib import ExitStack
 
 from gpu.memory.units import MIB
@@ -18,10 +19,11 @@ from service.operations.sort.options import SortOptions
 from service.storage.dataset import Dataset
 from service.storage.facts import Facts, SortedBy
 
+_PATIENCE_SECONDS = 5.0
 # A larger dataset is inspected only if its format says what it holds without being read through.
 _READ_THROUGH_BYTES = 8 * MIB
 _SELF_DESCRIBING = ("raw", "npy", "arrow", "arrows", "parquet", "csv", "tsv")
-_TYPED = ("raw", "npy", "arrow", "arrows", "parquet")
+_TYPED_TABLES = ({"arrow", "arrows"}, {"parquet"})
 
 
 async def inspect_if_cheap(engine: Engine, dataset: Dataset) -> None:
@@ -31,18 +33,24 @@ async def inspect_if_cheap(engine: Engine, dataset: Dataset) -> None:
 
 
 async def inspect(engine: Engine, dataset: Dataset) -> None:
-    """Nothing is learned from data that cannot be read, or while memory is short."""
+    """It goes on by itself if it takes long, as when a large file must first be checked after a restart."""
     if not dataset.ready or dataset.facts.was_inspected:
         return
-    patience, found = current_claim.set(None), dict[str, object]()
+    if dataset.inspection is None or dataset.inspection.done():
+        dataset.inspection = asyncio.create_task(_inspect(engine, dataset))
+    await asyncio.wait([dataset.inspection], timeout=_PATIENCE_SECONDS)
+
+
+async def _inspect(engine: Engine, dataset: Dataset) -> None:
+    """Nothing is learned from data that cannot be read, and it is tried again later if memory is short."""
+    current_claim.set(None)
+    found: dict[str, object] = {}
     try:
         with ExitStack() as held:
             found = await _look_into(engine, dataset, held)
     except Problem as problem:
-        if problem.status > 500 or problem.status == 429:
+        if problem.status >= 500 or problem.status == 429:
             return
-    finally:
-        current_claim.reset(patience)
     await engine.datasets.note(dataset, dataset.facts.model_copy(update=found | {"was_inspected": True}))
 
 
@@ -71,23 +79,25 @@ def _of_array(schema: Schema) -> dict[str, object]:
 
 
 def facts_of_answer(options: JobOptions, found: ArrayInput | TableInput, answer: Answer) -> Facts:
-    is_array = isinstance(found, ArrayInput) and not (found.plan.table_format or found.plan.data.records)
-    source_format = found.format if isinstance(found, TableInput) else "npy"
-    facts = Facts(shape=None if answer.layout.ragged else answer.layout.shape)
-    if is_array:
-        facts = facts.model_copy(update=_of_array(answer.layout) | {"was_inspected": True})
-    keys, is_flat = sorted_by(options), answer.layout.form == "array" and len(facts.shape or ()) == 1
-    keeps_keys = all(key.column in options.columns and not key.column.isdecimal() for key in keys if options.columns)
     is_reversed = options.slice is not None and (options.slice[2] or 1) < 0
-    if (
-        not keys
-        or is_reversed
-        or not keeps_keys
-        or not (is_flat and keys[0].column is None if is_array else keys[0].column)
-    ):
+    keys, layout = () if is_reversed else sorted_by(options), answer.layout
+    if isinstance(found, ArrayInput) and not (found.plan.table_format or found.plan.data.records):
+        facts = Facts.model_validate(_of_array(layout) | {"was_inspected": True})
+        is_sorted = layout.form == "array" and len(facts.shape or ()) == 1
+        is_typed = answer.format in ("raw", "npy") and layout.dtypes[0][0] != ">"
+    else:
+        facts = Facts(shape=layout.shape)
+        is_sorted = all(_is_kept(key.column, options.columns) for key in keys)
+        is_typed = isinstance(found, TableInput) and any({found.format, answer.format} <= kin for kin in _TYPED_TABLES)
+    if not (keys and is_sorted):
         return facts
-    is_typed = answer.format in _TYPED and source_format in _TYPED and not options.compression_around(answer.format)
+    is_typed = is_typed and not options.compression_around(answer.format)
     return facts.model_copy(update={"sorted_by": keys, "keys_keep_their_types": is_typed})
+
+
+def _is_kept(key: str | None, columns: tuple[str, ...]) -> bool:
+    """A number may be a position, which means another column once some are left out."""
+    return key is not None and (not columns or (key in columns and not key.isdecimal()))
 
 
 def sorted_by(options: JobOptions) -> tuple[SortedBy, ...]:

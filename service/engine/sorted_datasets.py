@@ -1,16 +1,18 @@
 """Spares the sort of a dataset that is known to be in the order asked for."""
 
 from contextlib import suppress
+from typing import cast
 
 from gpu.window import Window
 from service.core.errors import Problem
 from service.engine.array_plan import ArrayPlan
 from service.engine.dataset_facts import sorted_by
 from service.engine.engine import Engine
-from service.engine.inputs import ArrayInput
+from service.engine.inputs import ArrayInput, answer_format
 from service.engine.outputs import Answer
 from service.engine.request import JobRequest
 from service.engine.table_run import TableInput
+from service.formats.registry import FormatName
 from service.formats.schema import array_schema
 from service.formats.text_options import TEXT_OPTIONS
 from service.operations.options import JobOptions
@@ -44,13 +46,9 @@ def without_needless_sort(
     if isinstance(found, ArrayInput):
         plan = found.plan
         return found._replace(plan=ArrayPlan(reading, plan.data, plan.format, plan.demand.origin, plan.table_format))
-    is_rewritten_parquet = (found.answer_format or found.format) == "parquet" and reading.given(_CHANGE_THE_BYTES)
-    # Only a sort writes Parquet's sorting_columns.
-    return (
-        found
-        if is_rewritten_parquet or found.answer_format == "parquet" != found.format
-        else found._replace(options=reading)
-    )
+    if answer_format(found) == "parquet" and (found.format != "parquet" or reading.given(_CHANGE_THE_BYTES)):
+        return found  # only a sort writes its sorting_columns
+    return found._replace(options=reading)
 
 
 def as_it_lies(engine: Engine, request: JobRequest, source: object, found: ArrayInput | TableInput) -> Answer | None:
@@ -60,11 +58,9 @@ def as_it_lies(engine: Engine, request: JobRequest, source: object, found: Array
         return None
     if (dataset := _dataset_of(engine, request)) is None or not dataset.facts.keys_keep_their_types:
         return None
-    if isinstance(found, ArrayInput):
-        format, layout = found.plan.table_format or found.plan.format, found.plan.answer
-    else:
-        format, layout = found.answer_format or found.format, array_schema("|u1", dataset.facts.shape or ())
-    return Answer(source.rest()[0], format, layout, "read") if format == dataset.record.format else None
+    layout = found.plan.answer if isinstance(found, ArrayInput) else array_schema("|u1", dataset.facts.shape or ())
+    is_same = answer_format(found) == dataset.record.format
+    return Answer(source.rest()[0], cast(FormatName, dataset.record.format), layout, "read") if is_same else None
 
 
 def _dataset_of(engine: Engine, request: JobRequest) -> Dataset | None:

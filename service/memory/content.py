@@ -1,6 +1,7 @@
 """Bytes at rest, in the arena or in a file, behind one interface."""
 
 import asyncio
+import errno
 import os
 import socket
 from collections.abc import Callable
@@ -109,7 +110,14 @@ class OnDisk(Held):
     def write_to(self, descriptor: int, position: int) -> None:
         done = 0
         while done < self.size:
-            if not (count := os.copy_file_range(self.descriptor, descriptor, self.size - done, done, position + done)):
+            try:
+                count = os.copy_file_range(self.descriptor, descriptor, self.size - done, done, position + done)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                os.lseek(descriptor, position + done, os.SEEK_SET)  # it is on another kind of file system
+                count = os.sendfile(descriptor, self.descriptor, done, self.size - done)
+            if not count:
                 raise self._changed()
             done += count
 

@@ -59,6 +59,7 @@ class Dataset:
     def __init__(self, record: Record, durable: bool, ttl: float | None) -> None:
         self.record = record
         self.facts = Facts()
+        self.inspection: asyncio.Task[None] | None = None  # which finds the facts
         self.tag = CacheTag(record.id)
         self.durable = durable
         self.ttl = ttl if ttl or durable else FORGOTTEN_SECONDS

@@ -112,3 +112,11 @@ def test_bfloat16_comes_back_as_it_went(client):
     stored = client.upload(items)
     same(client.download(client.sort(stored, store=True)), np.sort(floats))
     assert client.plan("sort", items).fits
+
+
+def test_a_dataset_tells_what_it_holds_and_gives_its_rows(client):
+    table = pa.table({"k": [2, 1, 3], "v": ["b", "a", "c"]})
+    stored = client.sort(table, by="k", store=True)
+    assert (stored.shape, stored.columns, stored.sorted_by[0]["column"]) == ((3,), ["k", "v"], "k")
+    assert client.rows(stored, slice=slice(1, None), columns="v").to_pydict() == {"v": ["b", "c"]}
+    assert client.rows(client.upload(np.arange(9)), slice="::4").tolist() == [0, 4, 8]

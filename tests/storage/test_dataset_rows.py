@@ -2,6 +2,7 @@
 
 import io
 import json
+import tempfile
 
 import numpy as np
 import pyarrow as pa
@@ -96,7 +97,7 @@ def sort_again(server, dataset, **options):
     found = server.post("sort", None, dataset=dataset["id"], **options)
     expected = server.post("sort", server.http.get(f"/v1/datasets/{dataset['id']}/data").content, **options)
     assert found.status_code == expected.status_code == 200, found.text
-    if found.headers["content-type"].endswith(("parquet", "stream")):
+    if "apache" in found.headers["content-type"]:
         assert tables.read(found).equals(tables.read(expected))
     else:
         assert found.content == expected.content
@@ -138,6 +139,8 @@ def test_an_order_that_may_not_hold_is_not_trusted(plain):
     for body, options in [(X, {"slice": "::-1"}), (X, {"output": "indices"}), (X.reshape(2, -1), {})]:
         assert plain.post("sort", body, store=True, **options).json()["sorted_by"] is None
     assert plain.post("sort", parquet(TABLE), by="k", columns="a,b", store=True).json()["sorted_by"] is None
+    swapped = plain.post("sort", X.astype(">f4"), store=True).json()
+    assert sort_again(plain, swapped, format="raw") == "radix"
     as_text = plain.post("sort", json.dumps({"k": ["9", "10"]}), by="k", format="csv", store=True).json()
     assert plain.post("sort", None, dataset=as_text["id"], by="k").text == "k\n9\n10\n"
 
@@ -148,3 +151,11 @@ def test_what_is_known_outlives_the_server(start, tmp_path):
     first.close()
     second = start(folder=tmp_path)
     assert second.http.get("/v1/datasets").json() == known and sort_again(second, known[1]) == "read"
+
+
+def test_a_sorted_dataset_is_copied_to_another_file_system(start):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
+        server = start(data_root=root)
+        id = server.post("sort", X, store=True).json()["id"]
+        assert server.post("sort", None, dataset=id, out_path="x.npy").json()["shape"] == [1000]
+        np.testing.assert_array_equal(np.load(f"{root}/x.npy"), np.sort(X))
