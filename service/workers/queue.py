@@ -159,15 +159,20 @@ class JobQueue:
         self._dispatch()
 
     def detach(self, failure: Problem) -> None:
-        """The worker is dead. Its job gets one more try, and then `failure`; the others go on."""
+        """The worker is dead. Its job gets one more try, and then `failure`; the others go on.
+
+        A second death may be the fault of a job that was passing it. It then gets a last try, in which none does.
+        """
         self._worker, long, self._long = None, self._long, None
         if self._sent:
-            self._charge(self._sent[0])
-        if self._sent and self._sent[0].crashed_once:
-            self._sent.popleft().close(failure)
-        elif self._sent:
-            self._sent[0].crashed_once = True
-        if long in self._sent:  # one that was passing it may be the cause, so those run first, and then it runs alone
+            self._charge(running := self._sent[0])
+            if not running.crashed_once:
+                running.crashed_once = True
+            elif running is long and len(self._sent) > 1:
+                running.gives_way_to = None
+            else:
+                self._sent.popleft().close(failure)
+        if long in self._sent:  # those that were passing it run first, each by itself
             assert long is not None
             self._sent.remove(long)
             self._sent.append(long)
@@ -199,7 +204,7 @@ class JobQueue:
             self._since = time.perf_counter()
         while self._worker and (entry := self._next_to_send()):
             entry.job.passes = self._long.job.id if self._long else 0
-            if entry.gives_way_to and not (self._long or entry.crashed_once):
+            if entry.gives_way_to and not self._long:
                 self._long = entry
             self._sent.append(entry)
             self._worker.send(entry.job, entry.files)

@@ -54,16 +54,30 @@ def test_the_long_job_ends_under_a_flood_and_keeps_its_bits(start, backend, rout
     assert_same_bits(load(long.result()), alone)
 
 
-def test_after_a_death_both_jobs_run_again(start):
+def test_a_long_job_outlives_two_deaths_only_if_another_was_passing_it(start):
     server = start(rigged=True, device_memory_limit="8MiB")
     id = begin_endless(server)
+
+    def state(wait):
+        return server.http.get(f"/v1/jobs/{id}", params={"wait": wait}).json()["state"]
+
+    def kill(pid):
+        os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: server.status()["worker"]["pid"] not in (pid, None))
+
+    kill(server.worker_pid())
+    server.check_works()  # it still gives way
     os.kill(pid := server.worker_pid(), signal.SIGSTOP)
     with ThreadPoolExecutor(1) as pool:
-        short = pool.submit(server.check_works)
+        short = pool.submit(server.post, "sort", "[2,1]")
         wait_for(lambda: server.used()[2] == 2)
-        os.kill(pid, signal.SIGKILL)
-        short.result(30)
-    assert server.http.get(f"/v1/jobs/{id}").json()["state"] == "running"
+        assert state(0.5) == "running"  # by now the short one has been sent
+        kill(pid)
+        assert short.result(30).json() == [1, 2]
+    wait_for(lambda: server.used()[0])
+    assert state(0.5) == "running"
+    kill(server.worker_pid())
+    assert state(30) == "failed"
 
 
 def test_a_small_table_does_not_wait_for_the_helpers_of_large_ones(start):
