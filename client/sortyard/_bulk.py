@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol
 from urllib.parse import urlencode, urlsplit
@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from sortyard import _retry
 from sortyard._errors import Error, from_answer, unreachable
+from sortyard._idle import IdleConnections
 from sortyard._query import Query
 from sortyard._wire import Answer, Payload, body_of, new_body
 
@@ -53,6 +54,7 @@ class Server:
     timeout: float | None
     tls: ssl.SSLContext | None
     progress: Progress | None = None
+    idle: IdleConnections = field(default_factory=IdleConnections)
 
     @property
     def socket_path(self) -> str | None:
@@ -90,14 +92,14 @@ class Transfer:
     def post(
         self, path: str, query: Query, payload: Payload, repeatable: bool, headers: Mapping[str, str], sink: Sink | None
     ) -> Answer:
-        with self._connection(self._server.timeout, repeatable) as connection:
+        with self._connection(self._server.timeout, repeatable, self._server.idle) as connection:
             headers = {**headers, "content-type": payload.media_type, "content-length": str(payload.size)}
             target = f"{path}?{urlencode(query, doseq=True)}"
             self._send(connection, "POST", target, headers, payload.buffers, payload.size)
             return self._read_answer(connection, sink)
 
     def get(self, path: str, query: Query) -> Answer:
-        with self._connection(self._server.timeout, repeatable=True) as connection:
+        with self._connection(self._server.timeout, True, self._server.idle) as connection:
             self._send(connection, "GET", f"{path}?{urlencode(query, doseq=True)}", {})
             return self._read_answer(connection, None)
 
@@ -157,7 +159,7 @@ class Transfer:
     def _move_part(self, move: Callable[[http.client.HTTPConnection, int, int], None], start: int, stop: int) -> None:
         for attempt in count(1):
             try:
-                with self._connection(self._server.timeout or _PART_SILENCE_SECONDS, repeatable=True) as connection:
+                with self._connection(self._server.timeout or _PART_SILENCE_SECONDS, True, None) as connection:
                     return move(connection, start, stop)
             except Error as error:
                 if (seconds := _retry.delay(error, attempt)) is None or self._stopped.wait(seconds):
@@ -165,7 +167,9 @@ class Transfer:
                     raise
 
     @contextmanager
-    def _connection(self, timeout: float | None, repeatable: bool) -> Iterator[http.client.HTTPConnection]:
+    def _connection(
+        self, timeout: float | None, repeatable: bool, idle: IdleConnections | None
+    ) -> Iterator[http.client.HTTPConnection]:
         host, tls = self._address.netloc.rpartition("@")[2], self._server.tls
         connection = (
             http.client.HTTPSConnection(host, timeout=CONNECT_SECONDS, context=tls)
@@ -174,7 +178,9 @@ class Transfer:
         )
         link = None
         try:
-            if self._server.socket_path:
+            if kept := idle and idle.take():
+                connection.sock = kept
+            elif self._server.socket_path:
                 connection.sock = self._server.connect_locally(timeout)
             else:
                 connection.connect()
@@ -183,6 +189,10 @@ class Transfer:
                 raise Error("The transfer was cancelled.")
             link.settimeout(timeout)
             yield connection
+            self._sockets.discard(link)
+            if idle and connection.sock and not self._stopped.is_set():  # neither the server nor `cancel` closes it
+                connection.sock = None
+                idle.keep(link)
         except (OSError, http.client.HTTPException) as error:
             may_repeat = link is None or (repeatable and not (isinstance(error, TimeoutError) and self._server.timeout))
             raise unreachable(self._server.url, error, may_repeat) from error

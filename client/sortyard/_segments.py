@@ -3,7 +3,6 @@
 import json
 import mmap
 import os
-import select
 import socket
 import threading
 import time
@@ -16,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from sortyard._bulk import Server
 from sortyard._errors import from_answer, unreachable
+from sortyard._idle import has_ended
 
 # The layout is the server's: three counters in a header, and then the items.
 _HEADER_BYTES = 1 << 16
@@ -53,7 +53,7 @@ class Segment:
     def attached(self) -> str:
         """Its id on the server, which is another after a restart of that."""
         with self._lock:
-            if self._link is None or _has_ended(self._link):
+            if self._link is None or has_ended(self._link):
                 self.close()
                 self._attach()
             return self._id
@@ -79,13 +79,6 @@ class Segment:
             self.close()
             raise from_answer(answer["status"], {}, line)
         self._id = answer["id"]
-
-
-def _has_ended(link: socket.socket) -> bool:
-    """The server says nothing more, so all that can come is the end."""
-    poll = select.poll()
-    poll.register(link, select.POLLIN)
-    return bool(poll.poll(0))
 
 
 class Segments:

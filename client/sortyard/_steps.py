@@ -114,7 +114,8 @@ class _BaseDriver:
         self.server = server
         self._segments = Segments(server) if server.socket_path and hasattr(os, "memfd_create") else None
 
-    def _close_segments(self) -> None:
+    def _close_bulk(self) -> None:
+        self.server.idle.close()
         if self._segments:
             self._segments.close()
 
@@ -132,7 +133,7 @@ class Driver(_BaseDriver):
 
     def close(self) -> None:
         self.http.close()
-        self._close_segments()
+        self._close_bulk()
 
     def run(self, procedure: Procedure[T]) -> T:
         resume: Callable[[Any], Step] = procedure.send
@@ -172,7 +173,7 @@ class AsyncDriver(_BaseDriver):
 
     async def close(self) -> None:
         await self.http.aclose()
-        self._close_segments()
+        self._close_bulk()
 
     async def run(self, procedure: Procedure[T]) -> T:
         resume: Callable[[Any], Step] = procedure.send

@@ -173,6 +173,19 @@ def test_broken_parts_are_sent_again(connect, plain):
     plain.wait_idle()
 
 
+def test_a_connection_is_used_again_unless_the_server_has_closed_it(connect, start):
+    server, items, heads = start(), LARGE[:100_000], []
+    with Relay(lambda head: (heads.append(head) or server.port, inf)) as relay:
+        client = connect(relay.url)
+        for _ in range(5):
+            assert_same_bits(client.sort(items), np.sort(items))
+        assert len(heads) == 1
+        old, server = server, start()
+        client.sort(items)
+        old.close()
+        assert client.sort(items, store=True).shape == items.shape  # which is never sent twice
+
+
 def test_behind_a_balancer_one_request_carries_it_all(connect, plain, start):
     other = start()
     with Relay(lambda head: (other.port if head.startswith(b"PUT") else plain.port, inf)) as relay:
