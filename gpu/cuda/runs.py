@@ -42,7 +42,7 @@ def _buffers(task: RunTask, tuning: Tuning) -> list[int]:
     words = ceil_div(task.count + 1, 32)
     sizes = [4 * words, 8 * (ceil_div(words, tuning.threads) + 1)]
     if not isinstance(task, FindRuns):
-        sizes += [8 * (words + 1)] * 3
+        sizes += [8 * (words + 1)] * (3 if isinstance(task, Rank) else 1)
     if _groups_places(task, tuning):
         sizes += [*[4 * task.count] * 2, layout.radix_scratch(1, task.count, False, 4, 4, tuning).size]
     return sizes
@@ -60,19 +60,19 @@ def find_runs(task: FindRuns, run: Run, card: Card, arena: PinnedArena) -> Lengt
 
 def distinct(task: Distinct, run: Run, card: Card, arena: PinnedArena) -> Lengths:
     marks = _mark(task, task.keys, run, card)
-    runs, columns = _index(task, marks, run, card), list[tuple[int, ...]]()
+    indexed, columns = _index(task, marks, run, card), list[tuple[int, ...]]()
     for column, target in zip(task.returned, run.targets, strict=False):
         word = gcd(size := width(task.columns[column]), 8)
         columns.append((run.sources[column].address, target.address, word, size // word))
     for column_words, lengths in zip_longest(columns, [run.targets[-1].address] * task.counts):
-        words = (*runs, task.count, task.last, *(column_words or (0, 0, 1, 0)), lengths or 0)
+        words = (*indexed, task.last, *(column_words or (0, 0, 1, 0)), lengths or 0)
         card.launch("take_runs", marks.tiles, *words)
     return [marks.total(card) - 1] * len(task.writes)
 
 
 def rank(task: Rank, run: Run, card: Card, arena: PinnedArena) -> None:
     count, out = task.count, run.targets[0].address
-    runs = _index(task, _mark(task, task.keys, run, card), run, card)
+    runs = _span(task, _mark(task, task.keys, run, card), run, card)
     positions, method = run.sources[len(task.columns) - 1].address, get_args(RankMethod).index(task.method)
     words = (*runs, *rows_of(task, run), positions, count, task.positions_in_rows, method, out)
     if not _groups_places(task, card.tuning):
@@ -109,7 +109,7 @@ def _mark(task: RunTask, keys: Sequence[SortKey], run: Run, card: Card) -> _Mark
         column = (run.sources[key.column].address, task.count, word, width(dtype) // word, infinity, dtype[1] == "b")
         ignores_sign = key.by_magnitude and dtype[1] in "ifm"
         mask = key_order(dtype, key).mask if key.bits else 2**64 - 1
-        card.launch("mark_changes", card.blocks_for(8 * words), *column, ignores_sign, mask, address)
+        card.launch("mark_changes", card.blocks_for(4 * words), *column, ignores_sign, mask, address)
     if isinstance(task, Rank) and task.rows > 1:
         card.launch("mark_rows", card.blocks_for(task.rows), *rows_of(task, run), address)
     card.launch("count_marks", marks.tiles, *marks, 0)
@@ -118,9 +118,15 @@ def _mark(task: RunTask, keys: Sequence[SortKey], run: Run, card: Card) -> _Mark
 
 
 def _index(task: RunTask, marks: _Marks, run: Run, card: Card) -> tuple[int, ...]:
-    """Returns the kernels' `Runs`."""
-    before, heads, tails = layout.addresses(run.block, _buffers(task, card.tuning))[2:5]
-    runs = (marks.address, marks.words, before, heads, tails)
+    """Returns the kernels' `Marks`."""
+    before = layout.addresses(run.block, _buffers(task, card.tuning))[2]
     card.launch("index_marks", marks.tiles, *marks, before)
+    return marks.address, marks.words, before
+
+
+def _span(task: Rank, marks: _Marks, run: Run, card: Card) -> tuple[int, ...]:
+    """Returns the kernels' `Runs`."""
+    heads, tails = layout.addresses(run.block, _buffers(task, card.tuning))[3:5]
+    runs = (*_index(task, marks, run, card), heads, tails)
     card.launch("span_marks", card.blocks_for(marks.words), *runs)
     return runs

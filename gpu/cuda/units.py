@@ -41,7 +41,7 @@ def units(tuning: Tuning) -> list[Unit]:
         Unit(
             "runs.cu",
             (*_MARKING, "list_marks", "take_runs", "rank_runs", "scatter_ranks"),
-            {"RANK_TILE": 1 << RANK_TILE_BITS},
+            {"THREADS": tuning.threads, "RANK_TILE": 1 << RANK_TILE_BITS},
         ),
         Unit("search.cu", ("first_descent", "search_sorted"), {}),
         Unit("filling.cu", ("mark_present", "take_items", "take_row_ends"), {}),

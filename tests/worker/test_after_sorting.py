@@ -129,6 +129,16 @@ def test_distinct_items_of_runs_that_are_long_and_short(bench, keep, cutting):
         assert_equal(got_counts, counts)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8"])
+@pytest.mark.parametrize("last", [16_383, 16_384])
+def test_runs_that_end_at_the_edges_of_tiles(bench, dtype, last):
+    counts = np.array([7, 1, 8, 16_367, 1, 1, 3 * 16_384 - 1, 16_384, last])
+    x = np.arange(counts.size, dtype=dtype).repeat(counts)
+    values, got_counts = compute(bench, "unique", x, counts=True)
+    assert_equal(values, np.arange(counts.size, dtype=dtype))
+    assert_equal(got_counts, counts)
+
+
 def within_numpys_range(x):
     """Gaps between int64 overflow in NumPy, and it does not skip NaT."""
     is_wide = x.dtype.kind in "imM" and x.itemsize == 8

@@ -2,15 +2,15 @@
 // or give each run's item and length, or each item's rank.
 #include "rows.cuh"
 
-constexpr int BATCH = 4;  // words of marks that a warp works on at once, to have more loads in flight
+constexpr int BATCH = 4;  // items that a thread works on at once, to have more loads in flight
 
 struct ChangeArgs {
   const void* items;
   u64 count, word_bytes, words_per_item;
   u64 infinity;  // its bits, if the items are floats
   u64 is_bool, ignores_sign;
-  u64 mask;    // the bits that count
-  u32* marks;  // a bit for each row, and one for the end
+  u64 mask;   // the bits that count
+  u8* marks;  // a bit for each row, and one for the end
 };
 
 // One pattern of bits for all words that count as equal.
@@ -22,31 +22,47 @@ template <class Word> INLINE Word canonical(Word word, const ChangeArgs& args) {
   return magnitude > args.infinity ? Word(~Word()) : magnitude && !args.ignores_sign ? word : magnitude;
 }
 
+template <class Word> struct alignas(sizeof(Word) > 1 ? 16 : 8) Eight {
+  Word words[8];
+};
+
+// For eight rows of one word each, in a few wide loads. They have a row before them.
+template <class Word> INLINE u32 changes_among_words(const Word* first, const ChangeArgs& args) {
+  const Eight<Word> eight = *reinterpret_cast<const Eight<Word>*>(first);
+  Word previous = canonical(first[-1], args);
+  u32 changes = 0;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const Word own = canonical(eight.words[i], args);
+    changes |= u32(own != previous) << i;
+    previous = own;
+  }
+  return changes;
+}
+
+template <class Word> INLINE u32 changes_among_rows(const Word* words, u64 first, const ChangeArgs& args) {
+  const u64 step = args.words_per_item;
+  u32 changes = 0;
+  for (u64 row = first; row < first + 8 && row <= args.count; ++row) {
+    bool differs = row == 0 || row == args.count;
+    for (u64 at = row * step; !differs && at < (row + 1) * step; ++at)
+      differs = canonical(words[at], args) != canonical(words[at - step], args);
+    changes |= u32(differs) << (row - first);
+  }
+  return changes;
+}
+
+// A thread owns a byte of marks at a time, so it needs no atomics.
 KERNEL mark_changes(const ChangeArgs args) {
   with_width(args.word_bytes, [&](auto zero) {
     using Word = decltype(zero);
     const Word* words = static_cast<const Word*>(args.items);
-    const u64 step = args.words_per_item;
-    for (u64 first = (grid_thread() - lane_id()) * BATCH; first <= args.count; first += grid_size() * BATCH) {
-      bool changes[BATCH] = {};
-      for (u64 part = 0; part < step; ++part) {
-        Word own[BATCH], previous[BATCH];
-#pragma unroll
-        for (int i = 0; i < BATCH; ++i) {
-          const u64 row = first + i * WARP + lane_id();
-          const bool is_inner = row > 0 && row < args.count;
-          own[i] = is_inner ? words[row * step + part] : zero;
-          previous[i] = is_inner ? words[(row - 1) * step + part] : zero;
-        }
-#pragma unroll
-        for (int i = 0; i < BATCH; ++i) changes[i] |= canonical(own[i], args) != canonical(previous[i], args);
-      }
-#pragma unroll
-      for (int i = 0; i < BATCH; ++i) {
-        const u64 row = first + i * WARP + lane_id();
-        const u32 lanes = __ballot_sync(ALL_LANES, changes[i] || row == 0 || row == args.count);
-        if (lane_id() == 0 && lanes) atomicOr(&args.marks[row / WARP], lanes);
-      }
+    const bool loads_wide = args.words_per_item == 1 && u64(words) % alignof(Eight<Word>) == 0;
+    for (u64 first = 8 * grid_thread(); first <= args.count; first += 8 * grid_size()) {
+      const u32 earlier = args.marks[first / 8];
+      const bool is_inner = first > 0 && first + 8 <= args.count;
+      args.marks[first / 8] = earlier | (loads_wide && is_inner ? changes_among_words(words + first, args)
+                                                                : changes_among_rows(words, first, args));
     }
   });
 }
@@ -108,30 +124,15 @@ KERNEL list_marks(const MarkArgs args) {
   }
 }
 
-// The marks, with what each word needs of the others, so that any item finds its run at once.
-struct Runs {
-  const u32* marks;
+// The marks, counted so that any one is found at once.
+struct Marks {
+  const u32* bits;
   u64 words;
-  u64* before;  // [words + 1]: how many marks the earlier words have
-  u64* heads;   // the position of the last of those
-  u64* tails;   // that of the first mark in a later word
-
-  INLINE u32 marks_through(u64 item) const { return marks[item / WARP] & (ALL_LANES >> (WARP - 1 - item % WARP)); }
-  INLINE u64 number(u64 item) const { return before[item / WARP] + __popc(marks_through(item)) - 1; }
-
-  INLINE u64 start(u64 item) const {
-    const u32 own = marks_through(item);
-    return own ? item - item % WARP + (WARP - 1 - __clz(own)) : heads[item / WARP];
-  }
-
-  INLINE u64 stop(u64 item) const {
-    const u32 later = marks[item / WARP] >> item % WARP >> 1;
-    return later ? item + __ffs(later) : tails[item / WARP];
-  }
+  const u64* before;  // [words + 1]: how many marks the earlier words have
 
   // The word that holds this mark. Mostly it is the one guessed.
   INLINE u64 word_of(u64 mark, u64 guess) const {
-    if (marks[guess]) return guess;
+    if (bits[guess]) return guess;
     u64 low = 0, high = words - 1;
     while (low < high) {
       const u64 middle = low + (high - low) / 2;
@@ -142,70 +143,105 @@ struct Runs {
     }
     return low;
   }
+
+  // The first word and the last always have a mark.
+  INLINE u64 last_before(u64 word) const {
+    const u64 found = word_of(before[word] - 1, word - 1);
+    return found * WARP + (WARP - 1 - __clz(bits[found]));
+  }
+
+  INLINE u64 first_from(u64 word) const {
+    const u64 found = word_of(before[word], word);
+    return found * WARP + __ffs(bits[found]) - 1;
+  }
 };
 
-// Here `positions` is the `before` of `Runs`.
+// With what each word needs of the others, so that any item finds its run at once.
+struct Runs {
+  Marks marks;
+  u64* heads;  // the position of the last mark in an earlier word
+  u64* tails;  // that of the first mark in a later word
+
+  INLINE u32 marks_through(u64 item) const { return marks.bits[item / WARP] & (ALL_LANES >> (WARP - 1 - item % WARP)); }
+  INLINE u64 number(u64 item) const { return marks.before[item / WARP] + __popc(marks_through(item)) - 1; }
+
+  INLINE u64 start(u64 item) const {
+    const u32 own = marks_through(item);
+    return own ? item - item % WARP + (WARP - 1 - __clz(own)) : heads[item / WARP];
+  }
+
+  INLINE u64 stop(u64 item) const {
+    const u32 later = marks.bits[item / WARP] >> item % WARP >> 1;
+    return later ? item + __ffs(later) : tails[item / WARP];
+  }
+};
+
+// Here `positions` is the `before` of `Marks`.
 KERNEL index_marks(const MarkArgs args) {
   const u64 own = __popc(own_marks(args)), before = args.counts[blockIdx.x] + sum_of_earlier_threads(own);
   if (grid_thread() == 0) args.positions[0] = 0;
   if (grid_thread() < args.words) args.positions[grid_thread() + 1] = before + own;
 }
 
-// The first word and the last always have a mark.
 KERNEL span_marks(const Runs runs) {
-  for (u64 word = grid_thread(); word < runs.words; word += grid_size()) {
-    if (word > 0) {
-      const u64 earlier = runs.word_of(runs.before[word] - 1, word - 1);
-      runs.heads[word] = earlier * WARP + (WARP - 1 - __clz(runs.marks[earlier]));
-    }
-    if (word + 1 < runs.words) {
-      const u64 later = runs.word_of(runs.before[word + 1], word + 1);
-      runs.tails[word] = later * WARP + __ffs(runs.marks[later]) - 1;
-    }
+  for (u64 word = grid_thread(); word < runs.marks.words; word += grid_size()) {
+    if (word > 0) runs.heads[word] = runs.marks.last_before(word);
+    if (word + 1 < runs.marks.words) runs.tails[word] = runs.marks.first_from(word + 1);
   }
 }
 
 struct TakeArgs {
-  Runs runs;
-  u64 count, takes_last;
+  Marks marks;
+  u64 takes_last;
   const void* items;
   void* out;
   u64 word_bytes, words_per_item;
   u64* lengths;  // or null
 };
 
-// A warp reads a word of marks with each lane, and then takes those that have any in turn, with a lane for each bit.
+// Lanes whose words are full of marks would otherwise all write to two banks of shared memory.
+INLINE u32 padded(u32 index) { return index + index / WARP * 2; }
+
+// A block lists its tile's marks and then takes a run with each thread, so short runs and long ones keep all lanes busy.
 KERNEL take_runs(const TakeArgs args) {
+  __shared__ u16 starts[THREADS * (WARP + 2)];  // within the tile
+  __shared__ u64 tail;
+  const Marks& marks = args.marks;
+  const u64 first_word = u64(blockIdx.x) * THREADS, stop_word = smaller(first_word + THREADS, marks.words);
+  const u64 first_run = marks.before[first_word], origin = first_word * WARP;
+  const u32 listed = marks.before[stop_word] - first_run;
+  if (!listed) return;
+  if (grid_thread() < stop_word) {
+    u32 index = marks.before[grid_thread()] - first_run;
+    for (u32 own = marks.bits[grid_thread()]; own; own &= own - 1)
+      starts[padded(index++)] = threadIdx.x * WARP + __ffs(own) - 1;
+  }
+  const bool is_last = stop_word == marks.words;
+  if (threadIdx.x == 0 && !is_last) tail = marks.first_from(stop_word);
+  __syncthreads();
+
+  const u32 runs = listed - is_last;  // the last mark of all is the end
   with_width(args.word_bytes, [&](auto zero) {
     using Word = decltype(zero);
-    const Word* __restrict__ items = static_cast<const Word*>(args.items);
-    Word* __restrict__ out = static_cast<Word*>(args.out);
     const u64 step = args.words_per_item;
-    for (u64 word = grid_thread(); word - lane_id() < args.runs.words; word += grid_size()) {
-      const u32 own = word < args.runs.words ? args.runs.marks[word] : 0;
-      const u64 before = own ? args.runs.before[word] : 0, tail = own ? args.runs.tails[word] : 0;
-      for (u32 filled = __ballot_sync(ALL_LANES, own != 0); filled;) {
-        u64 runs[BATCH], picks[BATCH];
-        bool takes[BATCH];
+    const Word* __restrict__ items = static_cast<const Word*>(args.items);
+    Word* __restrict__ out = static_cast<Word*>(args.out) + first_run * step;
+    for (u32 first = threadIdx.x; first < runs; first += THREADS * BATCH) {
+      u64 picks[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i, filled &= filled - 1) {
-          const int turn = filled ? __ffs(filled) - 1 : 0;
-          const u32 marks = __shfl_sync(ALL_LANES, own, turn), later = marks >> lane_id() >> 1;
-          const u64 next = __shfl_sync(ALL_LANES, tail, turn), start = (word - lane_id() + turn) * WARP + lane_id();
-          const u64 stop = later ? start + __ffs(later) : next;
-          runs[i] = __shfl_sync(ALL_LANES, before, turn) + __popc(marks & ((1u << lane_id()) - 1));
-          picks[i] = args.takes_last ? stop - 1 : start;
-          takes[i] = filled && (marks >> lane_id() & 1) && start < args.count;
-          if (takes[i] && args.lengths) args.lengths[runs[i]] = stop - start;
-        }
-        for (u64 part = 0; part < step; ++part) {
-          Word taken[BATCH];
+      for (int i = 0; i < BATCH; ++i) {
+        const u32 own = first + i * THREADS, run = smaller(own, runs - 1);
+        const u64 start = origin + starts[padded(run)], stop = run + 1 < listed ? origin + starts[padded(run + 1)] : tail;
+        picks[i] = args.takes_last ? stop - 1 : start;
+        if (own < runs && args.lengths) args.lengths[first_run + own] = stop - start;
+      }
+      for (u64 part = 0; part < step; ++part) {
+        Word taken[BATCH];
 #pragma unroll
-          for (int i = 0; i < BATCH; ++i) taken[i] = takes[i] ? items[picks[i] * step + part] : zero;
+        for (int i = 0; i < BATCH; ++i) taken[i] = items[picks[i] * step + part];
 #pragma unroll
-          for (int i = 0; i < BATCH; ++i)
-            if (takes[i]) out[runs[i] * step + part] = taken[i];
-        }
+        for (int i = 0; i < BATCH; ++i)
+          if (first + i * THREADS < runs) out[(first + i * THREADS) * step + part] = taken[i];
       }
     }
   });
