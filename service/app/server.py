@@ -27,6 +27,8 @@ from service.storage.handed_files import HandedFiles
 
 # Longer than the idle time of common clients and proxies, so that they close first.
 _KEEP_ALIVE_SECONDS = 75
+# More than a crowd of requests keeps alive. At Python's default, collections take a twentieth of a busy loop's time.
+_YOUNG_OBJECTS = 10_000
 
 
 class _Server(uvicorn.Server):
@@ -81,6 +83,7 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.resume_jobs()
         gc.freeze()  # a full collection over all that was imported would stall the probes
+        gc.set_threshold(_YOUNG_OBJECTS)
         try:
             await super().startup(sockets)
         except SystemExit as exit:  # the port was taken meanwhile, and uvicorn's code is ours for exhausted memory

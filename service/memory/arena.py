@@ -37,6 +37,8 @@ _WARM_SECONDS = 60.0
 _LOOK_SECONDS, _SMALL_CHARGE_BYTES, _PLENTY_BYTES = 1.0, 16 * MIB, 1024 * MIB
 # Freed leases up to this size wait on a shelf for the next of their size, which spares small jobs the search.
 _SHELVED_BYTES = 16 * mmap.PAGESIZE
+# These take microseconds, where a thread waits milliseconds for a busy event loop to let go of the GIL.
+_BACKED_AT_ONCE_BYTES = 2 * _SHELVED_BYTES
 # So many fresh pages are worth pinning while their data is still on its way.
 _PINNED_AHEAD_BYTES = 32 * MIB
 
@@ -148,8 +150,8 @@ class Arena:
         try:
             for size in sizes:
                 leases.append(self._place(size))
-            if self._cold.size:
-                await to_its_end(self._back(leases), *leases)
+            if self._cold.size and (cold := self._cold_parts(leases)):
+                await to_its_end(self._back(cold), *leases)
         except BaseException:
             for lease in leases:
                 lease.release()
@@ -166,7 +168,7 @@ class Arena:
         await self._admit(pages(size))
         lease = Lease(self, size)
         self._count(pages(size))
-        if self._has_room_for(size):
+        if not self._resizing.locked() and self._has_room_for(size):
             self._seen_free -= size
             return lease
         try:
@@ -183,7 +185,8 @@ class Arena:
         if lease.size and not self._free.gaps(end, end + more):
             self._claim(end, end + more)
             lease.size = size
-            await to_its_end(self._back([lease]), lease)
+            if cold := self._cold_parts([lease]):
+                await to_its_end(self._back(cold), lease)
             return
         [moved] = await self.lease(size)
         with moved:
@@ -201,7 +204,7 @@ class Arena:
             lease.tenant.memory.used -= stop - start
         if not lease.mapped or start == stop:
             return
-        if not size and stop - start <= _SHELVED_BYTES and not self._cold.size:
+        if not size and stop - start <= _SHELVED_BYTES and not (self._cold.size and self._cold.within(start, stop)):
             self._shelves[stop - start].append(start)
         else:
             self._free.add(start, stop)
@@ -290,15 +293,21 @@ class Arena:
         self._spare_bytes = min(self._spare_bytes, self._warm.size)
         self._count(stop - start)
 
-    async def _back(self, leases: list[Lease]) -> None:
-        ranges = [(lease.offset, lease.offset + pages(lease.size)) for lease in leases]
-        cold = [span for whole in ranges for span in Spans(*self._cold.gaps(*whole)).gaps(*whole)]
-        if not cold:
-            return
+    def _cold_parts(self, leases: list[Lease]) -> list[Span]:
+        return [span for lease in leases for span in self._cold.within(lease.offset, lease.offset + pages(lease.size))]
+
+    async def _back(self, cold: list[Span]) -> None:
+        size = sum(stop - start for start, stop in cold)
         async with self._resizing:
-            await self._free_up(sum(stop - start for start, stop in cold))
+            if is_quick := size <= _BACKED_AT_ONCE_BYTES and self._has_room_for(size):
+                self._seen_free -= size
+            else:
+                await self._free_up(size)
             for start, stop in cold:
-                await self._in_own_thread(self._reserve_pages, start, stop)
+                if is_quick:
+                    self._reserve_pages(start, stop)
+                else:
+                    await self._in_own_thread(self._reserve_pages, start, stop)
                 self._cold.remove(start, stop)
                 if stop - start >= _PINNED_AHEAD_BYTES:
                     self._pins.pin([(start, stop)])
@@ -308,7 +317,7 @@ class Arena:
         self._clear_shelves()
         if time.monotonic() - self._looked_at > _LOOK_SECONDS or self.used_bytes + self._warm.size > self.limit:
             return False
-        return size <= _SMALL_CHARGE_BYTES and not self._resizing.locked() and self._seen_free >= _PLENTY_BYTES
+        return size <= _SMALL_CHARGE_BYTES and self._seen_free >= _PLENTY_BYTES
 
     async def _make_room(self, size: int) -> None:
         async with self._resizing:

@@ -44,6 +44,11 @@ class Spans:
                 self._stops.insert(position, right)
         self.size -= stop - start
 
+    def within(self, start: int, stop: int) -> list[Span]:
+        """The parts of a range that are in the set."""
+        positions = range(bisect_right(self._stops, start), bisect_left(self._starts, stop)) if start < stop else ()
+        return [(max(start, self._starts[at]), min(stop, self._stops[at])) for at in positions]
+
     def gaps(self, start: int, stop: int) -> list[Span]:
         """The parts of a range that are not in the set."""
         found = []

@@ -44,6 +44,7 @@ def test_spans_behave_like_a_set(changes, start):
     assert (members(spans), spans.size) == (sorted(model), len(model))
     assert len(list(spans)) == sum(value - 1 not in model for value in model)
     assert members(spans.gaps(start, 25)) == sorted(set(range(start, 25)) - model)
+    assert members(spans.within(start, 25)) == sorted(set(range(start, 25)) & model)
     assert sorted(members(spans.highest(start))) == sorted(sorted(model, reverse=True)[:start])
 
 
@@ -107,6 +108,22 @@ def test_the_arena_checks_what_is_really_free_and_returns_idle_pages(tmp_path, m
     arena.admission.limit = 100 * MIB
     asyncio.run(scenario())
     arena.close()
+
+
+def test_a_burst_of_small_leases_looks_at_the_host_once(tmp_path, monkeypatch):
+    async def scenario():
+        leases = [lease for [lease] in await asyncio.gather(*(arena.lease(4000) for _ in range(64)))]
+        assert len({lease.offset for lease in leases}) == 64
+        assert os.fstat(arena.fd).st_blocks * 512 == arena.used_bytes == 64 * mmap.PAGESIZE
+
+    host, looks = machine(tmp_path, {"proc/meminfo": "MemTotal: 4000000 kB\nMemAvailable: 3000000 kB\n"}), []
+    arena, free_bytes = Arena(host, SimpleNamespace()), host.free_bytes
+    monkeypatch.setattr(host, "free_bytes", lambda: looks.append(1) or free_bytes())
+    monkeypatch.setattr("service.memory.arena._LOOK_SECONDS", 60)
+    arena.admission.limit = 100 * MIB
+    asyncio.run(scenario())
+    arena.close()
+    assert len(looks) == 1
 
 
 @pytest.mark.parametrize("kernel_did_it", [False, True])
