@@ -15,6 +15,12 @@ from service.memory.files import full_disk_reported
 from service.storage.disk import reserve
 
 
+def _inside(folder: Path, real: str) -> str | None:
+    """Like `relative_to`, which would be most of the cost of listing and opening a part."""
+    prefix, real = str(folder).rstrip("/") + "/", real.rstrip("/") + "/"
+    return real[len(prefix) :] or "." if real.startswith(prefix) else None
+
+
 class DataRoot:
     def __init__(self, settings: Settings) -> None:
         self._root = settings.data_root and settings.data_root.resolve()
@@ -67,10 +73,10 @@ class DataRoot:
         if self._root is None:
             raise Problem("forbidden", "This server has no SORTYARD_DATA_ROOT. Send the data in the body.")
         with _explained(path):
-            real = Path(os.path.realpath(self._root / path))
-        if not real.is_relative_to(self._root) or any(map(real.is_relative_to, self._servers_own)):
+            real = os.path.realpath(self._root / path)
+        if (inside := _inside(self._root, real)) is None or any(_inside(own, real) for own in self._servers_own):
             raise Problem("forbidden", f"{quote(path)} is outside the data root. Name a file inside it.")
-        return real.relative_to(self._root)
+        return Path(inside)
 
     def leads_to_folder(self, path: str) -> bool:
         """Wherever that is, so it is only for choosing which paths to try."""

@@ -1,5 +1,6 @@
 """Gives Parquet files that lie side by side one footer, so that their row groups are read as those of one file."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,8 +16,7 @@ from service.formats.parquet.row_groups import usual_chunk
 
 _FILE_METADATA = 5
 _FOOTER_GROWTH, _FOOTER_KEPT = 64, 4
-# Where `usual_chunk` has its numbers, the fields' ids count from this one.
-_BEFORE_NUMBERS = pf.META_CODEC - 1
+_PLACING = ("stored", "data", "dictionary")  # groups of `usual_chunk`
 
 
 class _File(NamedTuple):
@@ -84,24 +84,31 @@ def _moved(encoded: bytes, by: int, pages_end: int) -> tuple[thrift.Struct, list
     """A footer, and its row groups with their pages so much further on."""
     chunks: list[bytes] = []
 
-    def move(meta: thrift.Struct, first_id: int) -> None:
-        data, dictionary = pf.META_DATA_OFFSET - first_id, pf.META_DICTIONARY_OFFSET - first_id
-        start = min(meta.get(dictionary) or meta[data], meta[data])
+    def check(has_values: bool, stored_bytes: int, data: int, dictionary: int) -> None:
         # Or else damage to one part would read as another's rows.
-        if meta[pf.META_VALUES - first_id] and not 0 <= start <= pages_end - meta[pf.META_STORED_BYTES - first_id]:
+        if has_values and not 0 <= min(dictionary or data, data) <= pages_end - stored_bytes:
             raise ValueError("its footer places a column outside the file")
-        meta[data] += by
-        if meta.get(dictionary):
-            meta[dictionary] += by
+
+    def usual(found: re.Match[bytes]) -> bytes:
+        """Only its offsets are written anew."""
+        stored, data, dictionary = map(thrift.decoded_integer, (found[name] or b"\0" for name in _PLACING))
+        check(found["values"] != b"\0", stored, data, dictionary)
+        offsets, stop = thrift.encoded_integer(data + by), found.end("dictionary" if dictionary else "data")
+        if dictionary:
+            offsets += encoded[found.end("data") : found.start("dictionary")] + thrift.encoded_integer(dictionary + by)
+        return encoded[found.start() : found.start("data")] + offsets + encoded[stop : found.end()]
 
     def chunk(at: int) -> int:
-        if found := usual_chunk().match(encoded, at):  # only its numbers need decoding
-            start, stop = found.start(2), max(found.end(2), found.end(3))
-            move(numbers := thrift.decode(encoded[start:stop] + b"\0"), _BEFORE_NUMBERS)
-            chunks.append(encoded[at:start] + thrift.encode(numbers)[:-1] + encoded[stop : found.end()])
+        if found := usual_chunk().match(encoded, at):
+            chunks.append(usual(found))
             return found.end()
         whole, end = thrift.read_struct(encoded, at, {pf.CHUNK_META: {}})
-        move(whole[pf.CHUNK_META], 0)
+        meta = whole[pf.CHUNK_META]
+        dictionary = meta.get(pf.META_DICTIONARY_OFFSET, 0)
+        check(meta[pf.META_VALUES] != 0, meta[pf.META_STORED_BYTES], meta[pf.META_DATA_OFFSET], dictionary)
+        meta[pf.META_DATA_OFFSET] += by
+        if dictionary:
+            meta[pf.META_DICTIONARY_OFFSET] += by
         chunks.append(thrift.encode(whole))
         return end
 

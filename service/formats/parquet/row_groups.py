@@ -31,7 +31,7 @@ def _list(kind: int, item: str, most: int) -> str:
 
 @cache
 def usual_chunk() -> re.Pattern[bytes]:
-    """Its groups are the encodings, the codec and `_COUNTS` each after its field's byte, and the dictionary's place."""
+    """`numbers` has the codec and `_COUNTS`, each after its field's byte. `data` and `dictionary` are offsets."""
     number = r"[\x80-\xff]{0,8}+[\x00-\x7f]"
     text = "(?:" + "|".join(f"\\x{size:02x}.{{{size}}}" for size in range(65)) + ")"
     integer = _field(5, 6) + number
@@ -40,8 +40,9 @@ def usual_chunk() -> re.Pattern[bytes]:
     encodings = _list(5, r"[\x00-\x7f]", 10)
     return re.compile(
         (
-            rf"(?:\x26{number}\x1c|\x3c)\x15{number}\x19({encodings})\x19\x18{text}"
-            rf"(\x15{number}(?:\x16{number}){{3}}\x26{number})(?:\x26({number})|(?!\x16))"
+            rf"(?:\x26{number}\x1c|\x3c)\x15{number}\x19(?P<encodings>{encodings})\x19\x18{text}"
+            rf"(?P<numbers>\x15{number}\x16(?P<values>{number})\x16{number}\x16(?P<stored>{number})"
+            rf"\x26(?P<data>{number}))(?:\x26(?P<dictionary>{number})|(?!\x16))"
             rf"(?:{_field(12)}{statistics}|{_field(9)}{page_counts}|{integer})*+\x00(?:{integer})*+\x00"
         ).encode(),
         re.DOTALL,
@@ -55,7 +56,7 @@ class RowGroups:
         """The pages end where the footer starts, unless they lie elsewhere."""
         footer_start = pf.locate(data)
         self._encoded = data[footer_start:-8].to_pybytes()
-        self._found: list[tuple[bytes, ...]] = []
+        self._found: list[tuple[bytes, bytes]] = []
         self._places: list[int] = []  # of the chunks, in the footer
         footer = thrift.decode(self._encoded, {pf.FILE_SCHEMA: {}, pf.FILE_GROUPS: {pf.GROUP_CHUNKS: self._chunk}})
         if pf.FILE_ENCRYPTION in footer:
@@ -73,7 +74,7 @@ class RowGroups:
         self.rows = np.array(rows, np.int64)
         self.first_rows = np.cumsum(self.rows) - self.rows
 
-        numbers = thrift.integers(b"".join([counts + dictionary for _, counts, dictionary in self._found]))
+        numbers = thrift.integers(b"".join([numbers for _, numbers in self._found]))
         *counts, dictionary = numbers.reshape(*shape, 11).transpose(2, 0, 1)[[1, 3, 5, 7, 9, 10]]
         self.codecs, self.values, self.page_bytes, stored, start = counts  # pages count as decompressed
         start, is_used = np.where(dictionary, np.minimum(dictionary, start), start), self.values != 0
@@ -114,7 +115,7 @@ class RowGroups:
             chunk, at = thrift.read_struct(self._encoded, at, _CHUNK)
             if not (found := usual_chunk().match(_respelled(chunk))):
                 raise ValueError("its footer has an impossible size")
-        self._found.append(found.groups(b"\0"))
+        self._found.append((found["encodings"], found["numbers"] + (found["dictionary"] or b"\0")))
         return at
 
 

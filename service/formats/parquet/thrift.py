@@ -55,8 +55,13 @@ def integers(data: bytes) -> NDArray[np.int64]:
 
 
 def encoded_integer(value: int) -> bytes:
-    _write(out := bytearray(), _I64, value)
+    _write_varint(out := bytearray(), (value << 1) ^ (value >> 63))
     return bytes(out)
+
+
+def decoded_integer(data: bytes) -> int:
+    zigzag = _read_varint(data, 0)[0]
+    return (zigzag >> 1) ^ -(zigzag & 1)
 
 
 def changed(struct: Struct, fields: dict[int, Any]) -> Struct:
