@@ -10,6 +10,7 @@ from itertools import accumulate
 from gpu.memory.units import MIB
 from service.core.errors import Problem, out_of_memory, quote
 from service.engine.compressing import expanded
+from service.engine.receiving import expect_input
 from service.engine.reservation import Resources
 from service.engine.table_memory import is_spooled
 from service.formats import compression
@@ -37,7 +38,7 @@ class Fetcher:
         """Their plain bytes, which `held` releases, and where each lies: in order, aligned, with zeros between."""
         starts = accumulate((aligned(part.size) for part in parts), initial=0)
         spans = [(start, start + part.size) for start, part in zip(starts, parts, strict=False)]
-        with await self._room(spans[-1][1]) as stored:
+        with await self._room(parts, spans[-1][1]) as stored:
             await self._read(parts, spans, stored)
             packed = await in_thread(partial(_sniffed, parts, spans, stored), stored)
             if any(part.compression for part in packed):
@@ -49,16 +50,17 @@ class Fetcher:
 
     async def as_it_is(self, part: Entry) -> Content:
         """One part's stored bytes, which `held` releases."""
-        self._held.push(stored := await self._room(part.size))
+        self._held.push(stored := await self._room([part], part.size))
         await self._read([part], [(0, part.size)], stored)
         return stored
 
-    async def _room(self, size: int) -> Content:
+    async def _room(self, parts: Sequence[Entry], size: int) -> Content:
         arena = self._resources.arena
         if self._spills and is_spooled(size, arena.limit):
             return await self._resources.scratch.file(size)
         if pages(size) > arena.limit:
             raise out_of_memory("host", pages(size), arena.limit, retryable=False)
+        await expect_input(arena, size, size, is_compressed=compression.of_name(parts[0].path) is not None)
         with (await arena.lease(size))[0] as lease:
             return InMemory(lease)
 

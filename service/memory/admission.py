@@ -1,8 +1,9 @@
 """Decides which request may take host memory now, and keeps the others waiting in a fair order.
 
 An array's job takes all its memory at once. A table's takes more as it goes, so it is first promised what it is likely
-to need. No request waits while it has a helper or the worker, so whoever is not waiting will end. If all that hold
-memory are waiting, the latest of them is refused.
+to need. No request waits while it has a helper or the worker, so whoever is not waiting will end. A job keeps its
+input while it waits for more, so no further such jobs are let in meanwhile. If all that hold memory are waiting even
+so, the latest of them is refused.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from itertools import count
 
 # A request within this share of the budget is small. Those may have twice that share of what is only promised.
 _SMALL_SHARE = 16
+_TINY_SHARE = 256
 
 
 class Claim:
@@ -119,7 +121,7 @@ class Admission:
         if not self.could_wait(claim, least):
             return False
         wish = min(max(wish, least), self.reachable_bytes)
-        if self.has_room(claim, wish):
+        if self.has_room(claim, wish) and not self._would_crowd(claim, least, wish):
             self.promise(claim, wish, least)
             return True
         waiter, since = _Waiter(claim, least, wish, asyncio.get_running_loop().create_future()), time.monotonic()
@@ -154,6 +156,11 @@ class Admission:
         if total <= (small := self.limit // _SMALL_SHARE):
             unpromised += 2 * small
         return total <= min(free, unpromised)
+
+    def _would_crowd(self, claim: Claim, least: int, wish: int) -> bool:
+        """Whether it is new and may come to wait with its input, as others do. Enough inputs fill any budget."""
+        may_get_stuck = not claim.number and wish > max(least, self.limit // _TINY_SHARE)
+        return may_get_stuck and any(waiter.claim.number for waiter in self._waiters)
 
     def _may_pass(self, size: int) -> bool:
         """Only if that cannot keep the first waiting, or if it is small and earlier requests keep the first waiting."""
@@ -194,7 +201,7 @@ class Admission:
 
     def _is_due(self, waiter: _Waiter) -> bool:
         """Called in the order of their places."""
-        fits = self._fits(waiter.claim, waiter.wish)
+        fits = self._fits(waiter.claim, waiter.wish) and not self._would_crowd(waiter.claim, waiter.least, waiter.wish)
         if self._first is None and not fits:
             self._first, self._first_since = waiter, next(self._numbers)
         return fits and (self._first in (None, waiter) or bool(waiter.claim.number) or self._may_pass(waiter.wish))

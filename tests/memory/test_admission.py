@@ -84,6 +84,23 @@ def test_of_requests_that_wait_for_each_other_the_latest_is_refused():
     asyncio.run(scene())
 
 
+def test_inputs_do_not_pile_up_while_a_table_waits_for_more():
+    async def scene():
+        admission = budget()
+        running, short, table, tiny, array = (Claim(admission, "") for _ in range(5))
+        assert await take(running, 1000) and await take(short, 20, more=60)
+        growing = asyncio.create_task(take(short, 1000))
+        await settle()
+        arriving = asyncio.create_task(take(table, 20, more=60))
+        assert await take(tiny, 1, more=3) and await take(array, 80)
+        await settle()
+        assert not arriving.done()
+        end(running)
+        assert await growing and await arriving
+
+    asyncio.run(scene())
+
+
 def test_nobody_waits_for_stored_memory_or_for_too_long():
     async def scene():
         admission = budget(wait=0.05)

@@ -65,14 +65,26 @@ def csv_in_gzip(table):
     return gzip.compress(b"k,v\n" + b"".join(b"%d,%d\n" % row for row in zip(*table.to_pydict().values(), strict=True)))
 
 
-@pytest.mark.parametrize("encode", [tables.arrows, parquet, csv_in_gzip])
-def test_a_crowd_of_tables_all_succeed(start, encode):
-    """Arrow's bodies alone would fill the budget, and the others need far more than their size suggests."""
-    server, rows = start(host_memory_limit="64MiB"), 300_000
+@pytest.mark.parametrize(
+    ("encode", "name"),
+    [
+        (tables.arrows, None),
+        (parquet, None),
+        (csv_in_gzip, None),
+        (csv_in_gzip, "a/0.csv.gz"),
+    ],
+)
+def test_a_crowd_of_tables_all_succeed(start, tmp_path, encode, name):
+    """Their inputs alone would fill the budget, and most need far more than their size suggests."""
+    (root := tmp_path / "root").joinpath("a").mkdir(parents=True)
+    server, rows, callers = start(host_memory_limit="64MiB", data_root=root), 300_000, 32
     table = pa.table({"k": np.arange(rows)[::-1] % 1000, "v": np.arange(rows) // 1000})
-    body, expected = encode(table), table.sort_by("k")
-    with ThreadPoolExecutor(16) as pool:
-        for answer in pool.map(lambda _: server.post("sort", body, by="k", format="arrows"), range(16)):
+    body, options, expected = encode(table), {"by": "k", "format": "arrows"}, table.sort_by("k")
+    if name:
+        (root / name).write_bytes(body)
+        body, options["path"] = None, name.partition("/")[0]
+    with ThreadPoolExecutor(callers) as pool:
+        for answer in pool.map(lambda _: server.post("sort", body, **options), range(callers)):
             assert tables.read(answer).equals(expected)
     server.wait_idle()
 
